@@ -1,0 +1,78 @@
+stages:
+  # Checks params.yaml, and fingerprints the files that it names. It takes a fraction of a second.
+  stamp:
+    cmd: factwright stage stamp
+    always_changed: true
+    outs:
+      - data/stamps/facts.json
+      - data/stamps/statistics.json
+      - data/stamps/rounds.json
+
+  facts:
+    cmd: factwright stage facts
+    deps:
+      - data/stamps/facts.json
+    params:
+      - facts
+    outs:
+      - data/facts
+
+  statistics:
+    cmd: factwright stage statistics
+    deps:
+      - data/stamps/statistics.json
+    params:
+      - model
+      - corpus
+      - layers
+    outs:
+      - data/statistics
+      - data/timings/statistics.json
+
+  edit:
+    cmd: factwright stage edit
+    deps:
+      - data/facts
+      - data/statistics
+      - data/stamps/rounds.json
+    params:
+      - method
+      - round_size
+      - contexts
+      - targets
+      - solve
+      - fusion
+      - guard
+    outs:
+      - data/rounds
+      - data/run/patch.safetensors
+      - data/run/rounds.parquet
+      - data/plots/rounds.csv
+      - data/timings/edit.json
+
+  evaluate:
+    cmd: factwright stage evaluate
+    deps:
+      - data/facts
+      - data/statistics/text
+      - data/run/patch.safetensors
+      - data/stamps/rounds.json
+      - data/timings/statistics.json
+      - data/timings/edit.json
+    outs:
+      - data/run/cases.parquet
+      - data/plots/metrics.csv
+    metrics:
+      - data/run/metrics.json
+
+plots:
+  - damage:
+      title: Perplexity after each round, over the unedited model's
+      x: total_facts
+      y:
+        data/plots/rounds.csv: perplexity_ratio
+  - data/plots/metrics.csv:
+      title: Before and after
+      template: bar_horizontal
+      x: percent
+      y: metric

@@ -1,0 +1,102 @@
+"""The stages of dvc.yaml. Each runs a flow on the earlier stages' outputs, and copies out what it stored.
+
+DVC deletes a stage's outputs before it runs, so work is resumed from the store and never from them. A stage
+imports its own flow alone, because each is a process and the first needs no torch.
+"""
+
+import json
+from pathlib import Path
+
+import polars as pl
+
+from factwright.errors import GuardStopError, InputError
+from factwright.files import check_writable, replacing, write_json
+from factwright.flows.server import prefect_api
+from factwright.flows.timing import timed
+from factwright.settings.schema import Settings
+from factwright.store import Entry, store_folder
+
+FACTS = Path("data/facts")
+TEXT = Path("data/statistics/text")
+MOMENTS = Path("data/statistics/moments")
+ROUNDS = Path("data/rounds")
+RUN = Path("data/run")
+PLOTS = Path("data/plots")
+TIMINGS = Path("data/timings")
+
+
+def run_stage(name: str, settings: Settings) -> None:
+    check_writable(store_folder())
+    stage = {"facts": _facts, "statistics": _statistics, "edit": _edit, "evaluate": _evaluate}[name]
+    stage(settings)
+
+
+def _facts(settings: Settings) -> None:
+    from factwright.flows.facts import load_facts
+
+    with prefect_api():
+        load_facts(settings).copy_to(FACTS)
+
+
+def _statistics(settings: Settings) -> None:
+    from factwright.editing.checks import check_sources
+    from factwright.flows.statistics import key_statistics
+
+    check_sources(settings)
+    seconds: dict[str, float] = {}
+    with prefect_api(), timed(seconds, "statistics"):
+        statistics = key_statistics(settings)
+        statistics.text.copy_to(TEXT)
+        statistics.moments.copy_to(MOMENTS)
+    write_json(TIMINGS / "statistics.json", seconds)
+
+
+def _edit(settings: Settings) -> None:
+    from factwright.editing.checks import check_facts, choose_layers
+    from factwright.flows.editing import ROUNDS_FILE, edit_rounds
+    from factwright.flows.statistics import Statistics
+    from factwright.tasks.facts import facts_of
+    from factwright.tasks.models import base_model
+    from factwright.tasks.statistics import moments_entry
+
+    facts, statistics = Entry.open(FACTS), Statistics(Entry.open(TEXT), Entry.open(MOMENTS))
+    model = base_model(settings)
+    check_facts(model, facts_of(facts), settings)
+    # DVC cannot see that a branch on the hub has moved.
+    if statistics.moments.key != moments_entry(model, statistics.text, choose_layers(settings, len(model.blocks))).key:
+        raise InputError(
+            f"{MOMENTS} was computed for other weights or layers than {settings.model.name} has now. "
+            "Set model.revision to the commit it was made for, or run `dvc repro --force statistics`."
+        )
+    seconds: dict[str, float] = {}
+    with prefect_api(), timed(seconds, "edit"):
+        outcome = edit_rounds(settings, facts, statistics, RUN)
+        for name, entry in outcome.entries.items():
+            entry.copy_to(ROUNDS / name)
+    write_json(TIMINGS / "edit.json", seconds)
+    _write_plot("rounds", pl.read_parquet(RUN / ROUNDS_FILE).select("total_facts", "perplexity_ratio", "target_loss"))
+    if outcome.stopped:
+        raise GuardStopError(outcome.stopped)
+
+
+def _evaluate(settings: Settings) -> None:
+    from factwright.flows.evaluation import evaluate
+
+    seconds: dict[str, float] = {}
+    for stage in ("statistics", "edit"):
+        seconds |= json.loads((TIMINGS / f"{stage}.json").read_bytes())
+    with prefect_api():
+        report = evaluate(settings, Entry.open(FACTS), Entry.open(TEXT), RUN, seconds)
+    rows = [
+        {"metric": f"{metric}, {when}", "percent": figures[metric]}
+        for metric in report["before"]
+        for when, figures in (("before", report["before"]), ("after", report["after"]))
+        if metric != "perplexity"
+    ]
+    _write_plot("metrics", pl.DataFrame(rows).drop_nulls())
+
+
+def _write_plot(name: str, table: pl.DataFrame) -> None:
+    """DVC plots CSV and cannot read parquet."""
+    with replacing(PLOTS / f"{name}.csv") as temporary:
+        table.write_csv(temporary)

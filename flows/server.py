@@ -1,0 +1,83 @@
+"""A Prefect API for the length of a run, so that nobody has to start one."""
+
+import logging
+import secrets
+import socket
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+import uvicorn
+from filelock import FileLock
+from prefect.events.worker import EventsWorker
+from prefect.logging.handlers import APILogWorker
+from prefect.settings import get_current_settings, temporary_settings
+
+from factwright.errors import FactwrightError
+
+
+@contextmanager
+def prefect_api() -> Iterator[None]:
+    """Use the configured server, or else serve one from a thread of this process.
+
+    Prefect's own temporary server is a subprocess, which takes longer to start, outlives `kill -9`, and
+    lets any local user in.
+    """
+    with ExitStack() as stack:
+        stack.enter_context(_quiet_console())
+        if not get_current_settings().api.url:
+            stack.enter_context(_private_server())
+        yield
+
+
+@contextmanager
+def _private_server() -> Iterator[None]:
+    from prefect.server.api.server import create_app  # Two seconds, which a configured server saves.
+
+    password = f"factwright:{secrets.token_urlsafe()}"
+    with (
+        socket.create_server(("127.0.0.1", 0)) as listener,
+        temporary_settings(
+            {
+                "api.url": f"http://127.0.0.1:{listener.getsockname()[1]}/api",
+                "api.auth_string": password,
+                "server.api.auth_string": password,
+                # Automations are a standing server's job, and polling for them takes time from the run.
+                "server.services.triggers.enabled": False,
+            }
+        ) as settings,
+    ):
+        app = create_app(settings, ephemeral=True, ignore_cache=True)
+        server = uvicorn.Server(uvicorn.Config(app, log_config=None, access_log=False))
+        thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
+        # Starting migrates Prefect's database, which two processes must not do at once.
+        with FileLock(settings.home / "factwright.lock"):
+            thread.start()
+            while not server.started:
+                thread.join(0.02)
+                if not thread.is_alive():
+                    raise FactwrightError(
+                        f"Prefect's server did not start with its database in {settings.home}. "
+                        "Set PREFECT_HOME to a new, writable folder."
+                    )
+        try:
+            yield
+        finally:
+            EventsWorker.drain_all()
+            APILogWorker.drain_all()
+            server.should_exit = True
+            thread.join()
+
+
+@contextmanager
+def _quiet_console() -> Iterator[None]:
+    """Prefect's log still goes to its API. Failures reach the terminal once, as exceptions."""
+
+    def not_from_prefect(record: logging.LogRecord) -> bool:
+        return not record.name.startswith("prefect")
+
+    with ExitStack() as stack:
+        for handler in logging.getLogger().handlers:
+            handler.addFilter(not_from_prefect)
+            stack.callback(handler.removeFilter, not_from_prefect)
+        yield

@@ -1,0 +1,25 @@
+"""The flow that computes K0, and sets aside the texts that judge an edit."""
+
+from dataclasses import dataclass
+
+from prefect import flow
+
+from factwright.editing.checks import choose_layers
+from factwright.settings.schema import Settings
+from factwright.store import Entry
+from factwright.tasks.models import base_model
+from factwright.tasks.statistics import moments_task, text_task
+
+
+@dataclass(frozen=True)
+class Statistics:
+    text: Entry
+    moments: Entry
+
+
+@flow
+def key_statistics(settings: Settings) -> Statistics:
+    model = base_model(settings)
+    layers = choose_layers(settings, len(model.blocks))
+    text = text_task(model, settings.corpus)
+    return Statistics(text, moments_task(model, text, layers))

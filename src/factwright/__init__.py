@@ -1,0 +1,1 @@
+"""Write facts into a language model's weights, round after round, and see what it cost."""

@@ -1,0 +1,1 @@
+"""The round loop: targets → keys → solve → guard → commit."""

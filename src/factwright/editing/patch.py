@@ -1,0 +1,89 @@
+"""The change to a base model, kept as each round's low-rank factors and replayed in order."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from torch import Tensor
+
+from factwright.errors import InputError, first_line
+from factwright.files import replacing
+from factwright.model.language_model import LanguageModel, Weights
+from factwright.solvers.least_squares import Update
+
+FORMAT_VERSION = 1
+PATCH_FILE = "patch.safetensors"
+
+
+@dataclass(frozen=True)
+class PatchHeader:
+    base_name: str
+    """The base model's hub name, or the absolute path of its folder."""
+    base_revision: str | None
+    base_fingerprint: str
+    layers: list[int]
+    round_keys: list[str]
+    round_sizes: list[int]
+    recipe: dict[str, Any]
+    """The run's settings, less the hardware's."""
+
+
+@dataclass(frozen=True)
+class Patch:
+    header: PatchHeader
+    rounds: Sequence[Mapping[int, Update]]
+
+    def weights(self, model: LanguageModel, last_round: int | None = None) -> Weights:
+        """The edited matrices after a round, counted from 1; after all of them by default."""
+        if model.weights_fingerprint != self.header.base_fingerprint:
+            raise InputError(
+                f"This patch was made for other weights: those that {self.header.base_name} had then. "
+                "Give that model with --model, or run the edit again on the present one."
+            )
+        weights = model.base_weights(self.header.layers)
+        for updates in self.rounds[:last_round]:
+            weights = {layer: updates[layer].added_to(weight) for layer, weight in weights.items()}
+        return weights
+
+    def save(self, path: Path) -> None:
+        tensors: dict[str, Tensor] = {}
+        for number, updates in enumerate(self.rounds, start=1):
+            tensors |= update_tensors(updates, f"round.{number}.")
+        # One metadata entry, since safetensors writes several in an order that changes from run to run.
+        header = json.dumps({"format_version": FORMAT_VERSION} | vars(self.header))
+        with replacing(path) as temporary:
+            save_file(tensors, temporary, {"factwright": header})
+
+    @classmethod
+    def load(cls, path: Path) -> "Patch":
+        if not path.is_file():
+            raise InputError(f"There is no {path}. Give the folder that `factwright edit --out` wrote.")
+        try:
+            with safe_open(path, "pt") as file:
+                fields = json.loads(file.metadata()["factwright"])
+                if (version := fields.pop("format_version")) != FORMAT_VERSION:
+                    raise InputError(f"{path} has format version {version}. Upgrade Factwright to read it.")
+                tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+            header = PatchHeader(**fields)
+            numbers = range(1, len(header.round_keys) + 1)
+            return cls(header, [read_updates(tensors, header.layers, f"round.{n}.") for n in numbers])
+        except (SafetensorError, KeyError, TypeError, ValueError) as error:
+            raise InputError(
+                f"{path} is damaged, or is no Factwright patch ({first_line(error)}). Run the edit again."
+            ) from error
+
+
+def update_tensors(updates: Mapping[int, Update], prefix: str = "") -> dict[str, Tensor]:
+    return {
+        f"{prefix}{factor}.{layer}": tensor.cpu()
+        for layer, update in updates.items()
+        for factor, tensor in vars(update).items()
+    }
+
+
+def read_updates(tensors: Mapping[str, Tensor], layers: Sequence[int], prefix: str = "") -> dict[int, Update]:
+    return {layer: Update(tensors[f"{prefix}outputs.{layer}"], tensors[f"{prefix}inputs.{layer}"]) for layer in layers}

@@ -1,0 +1,1 @@
+"""What an edit gained and what it cost."""

@@ -1,0 +1,56 @@
+"""Each fact's metrics, from 0 to 100, or None where the fact gives nothing to score."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from statistics import fmean
+
+import polars as pl
+
+from factwright.evaluation.likelihood import Likelihood, likelihoods
+from factwright.facts.record import Fact
+from factwright.model.language_model import LanguageModel
+from factwright.model.tokens import encode_answers
+
+CASE_METRICS = ("efficacy", "generalization", "specificity", "answer_accuracy", "paraphrase_accuracy")
+
+
+def questions(fact: Fact) -> list[tuple[str, str]]:
+    """Every (prompt, answer) that scoring the fact needs, the edit's own first."""
+    prompts, target = (fact.edit.prompt, *fact.paraphrases), fact.edit.target
+    pairs = [(prompt, target) for prompt in prompts]
+    pairs += [(neighbour.prompt, neighbour.answer) for neighbour in fact.neighbours]
+    if fact.scoring == "preference":
+        pairs += [(prompt, fact.old_answer) for prompt in prompts if fact.old_answer]
+        pairs += [(neighbour.prompt, target) for neighbour in fact.neighbours]
+    return pairs
+
+
+def score_cases(model: LanguageModel, facts: Sequence[Fact]) -> pl.DataFrame:
+    """A row for each fact, and a column for each of CASE_METRICS."""
+    pairs = list(dict.fromkeys(pair for fact in facts for pair in questions(fact)))
+    texts = encode_answers(model, pairs)
+    by_text = likelihoods(model, texts, "Scoring facts")
+    found = {pair: by_text[text] for pair, text in zip(pairs, texts, strict=True)}
+    schema = pl.Schema(dict.fromkeys(CASE_METRICS, pl.Float64()))
+    return pl.DataFrame([_score(fact, found) for fact in facts], schema)
+
+
+def _score(fact: Fact, found: Mapping[tuple[str, str], Likelihood]) -> dict[str, float | None]:
+    prompt, target, old = fact.edit.prompt, fact.edit.target, fact.old_answer
+
+    def success(prompt: str, answer: str, rival: str | None) -> float | None:
+        if fact.scoring == "tokens":
+            return found[prompt, answer].accuracy
+        return found[prompt, answer].log_probability > found[prompt, rival].log_probability if rival else None
+
+    return {
+        "efficacy": _percent([success(prompt, target, old)]),
+        "generalization": _percent(success(other, target, old) for other in fact.paraphrases),
+        "specificity": _percent(success(other.prompt, other.answer, target) for other in fact.neighbours),
+        "answer_accuracy": _percent([found[prompt, target].accuracy == 1]),
+        "paraphrase_accuracy": _percent(found[other, target].accuracy == 1 for other in fact.paraphrases),
+    }
+
+
+def _percent(shares: Iterable[float | None]) -> float | None:
+    known = [share for share in shares if share is not None]
+    return 100 * fmean(known) if known else None

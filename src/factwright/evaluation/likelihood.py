@@ -1,0 +1,62 @@
+"""How well a model predicts given continuations: the one pass behind every metric."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import torch
+
+from factwright.model.language_model import LanguageModel
+from factwright.model.passes import logits_at
+from factwright.model.tokens import Continuation
+from factwright.model.tree import TokenTree, in_groups
+from factwright.progress import progress
+
+
+@dataclass(frozen=True)
+class Likelihood:
+    log_probability: float
+    """The mean over the answer's tokens."""
+    accuracy: float
+    """The share of them that are the model's first choice. At 1, greedy decoding gives the answer."""
+
+
+@torch.no_grad()
+def likelihoods(
+    model: LanguageModel, texts: Iterable[Continuation], description: str
+) -> dict[Continuation, Likelihood]:
+    # In sorted order, texts that open alike stand together and share those tokens in the tree.
+    ordered = sorted(set(texts))
+    new_tokens = {
+        text: len(text.inputs) - _shared_length(text.inputs, previous)
+        for text, previous in zip(ordered, [(), *(text.inputs for text in ordered)], strict=False)
+    }
+    found = {}
+    with progress(description, sum(new_tokens.values()), "tokens") as bar:
+        for group in in_groups(ordered, new_tokens.__getitem__, model.batch_tokens):
+            tree = TokenTree([text.inputs for text in group])
+            nodes = [n for text, path in zip(group, tree.paths, strict=True) for n in path[-len(text.answer) :]]
+            rows, reads = torch.tensor(nodes, device=model.device).unique(return_inverse=True)
+            tokens = torch.tensor([token for text in group for token in text.answer], device=model.device)
+            logits = logits_at(model, tree.batch(model.device), rows)
+            best, choices = logits.max(-1)
+            scores = logits[reads, tokens] - best[reads]
+            # Log-softmax in place: the logits are by far the largest tensor of the pass.
+            scores -= logits.sub_(best[:, None]).exp_().sum(-1).log()[reads]
+            results = torch.stack([scores, choices[reads] == tokens]).double().cpu()
+            for text, part in zip(group, results.split([len(text.answer) for text in group], 1), strict=True):
+                found[text] = Likelihood(*part.mean(1).tolist())
+            bar.update(sum(new_tokens[text] for text in group))
+    return found
+
+
+def _shared_length(first: Sequence[int], second: Sequence[int]) -> int:
+    differences = (index for index, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
+    return next(differences, min(len(first), len(second)))
+
+
+def perplexity(model: LanguageModel, documents: Sequence[Sequence[int]]) -> float:
+    """Over every token but each document's first."""
+    texts = [Continuation((document[0],), tuple(document[1:])) for document in documents]
+    found = likelihoods(model, texts, "Perplexity")
+    total = sum(found[text].log_probability * len(text.answer) for text in texts)
+    return torch.tensor(-total / sum(len(text.answer) for text in texts), dtype=torch.float64).exp().item()

@@ -1,0 +1,29 @@
+"""From a patch to a model folder that plain transformers loads."""
+
+from pathlib import Path
+
+from factwright.editing.patch import PATCH_FILE, Patch
+from factwright.errors import InputError
+from factwright.files import check_writable, replacing
+from factwright.model.loading import load_model
+from factwright.settings.schema import HardwareSettings, ModelSettings
+
+
+def export_model(run: Path, to: Path, last_round: int | None = None, base: str | None = None) -> None:
+    """Write the model as it stood after `last_round` (the last by default), in the base's number format.
+
+    `base` names the base model where it is no longer where the run found it.
+    """
+    patch = Patch.load(run / PATCH_FILE)
+    if last_round is not None and not 0 <= last_round <= len(patch.rounds):
+        raise InputError(f"--round {last_round}: {run} has rounds 0 (unedited) to {len(patch.rounds)}.")
+    check_writable(to)
+    if to.exists() and any(to.iterdir()):
+        raise InputError(f"{to} is not empty, and export overwrites nothing. Remove it, or name a new folder.")
+    recorded = ModelSettings(name=patch.header.base_name, revision=patch.header.base_revision)
+    model = load_model(ModelSettings(name=base) if base else recorded, HardwareSettings(device="cpu"))
+    for layer, weight in patch.weights(model, last_round).items():
+        model.mlps[layer].weight = weight
+    with replacing(to.resolve()) as folder:
+        model.network.to(model.checkpoint_dtype).save_pretrained(folder)
+        model.tokenizer.save_pretrained(folder)

@@ -1,0 +1,1 @@
+"""Facts: the record, the files they come from, and their table."""

@@ -1,0 +1,38 @@
+"""A fact, split into the part that is written and the prompts that test it."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Edit:
+    """All that editing may know of a fact. It holds no evaluation prompt."""
+
+    prompt: str
+    subject: str
+    subject_start: int
+    target: str
+
+    @property
+    def subject_end(self) -> int:
+        return self.subject_start + len(self.subject)
+
+
+@dataclass(frozen=True)
+class Neighbour:
+    """A prompt about something else, and the answer that it should keep."""
+
+    prompt: str
+    answer: str
+
+
+@dataclass(frozen=True)
+class Fact:
+    row: int
+    """The record's place in its file, from 1."""
+    edit: Edit
+    old_answer: str | None = None
+    paraphrases: tuple[str, ...] = ()
+    neighbours: tuple[Neighbour, ...] = ()
+    scoring: Literal["preference", "tokens"] = "preference"
+    """CounterFact asks which of two answers is likelier; zsRE counts the answer's tokens that come out."""

@@ -1,0 +1,45 @@
+"""Facts as a parquet table."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, fields
+from pathlib import Path
+
+import polars as pl
+
+from factwright.facts.record import Edit, Fact, Neighbour
+
+_SCHEMA = pl.Schema(
+    {
+        "row": pl.Int64(),
+        "prompt": pl.String(),
+        "subject": pl.String(),
+        "subject_start": pl.Int64(),
+        "target": pl.String(),
+        "old_answer": pl.String(),
+        "paraphrases": pl.List(pl.String()),
+        "neighbours": pl.List(pl.Struct({"prompt": pl.String(), "answer": pl.String()})),
+        "scoring": pl.String(),
+    }
+)
+
+
+def facts_table(facts: Sequence[Fact]) -> pl.DataFrame:
+    rows = [
+        vars(fact) | vars(fact.edit) | {"neighbours": [asdict(neighbour) for neighbour in fact.neighbours]}
+        for fact in facts
+    ]
+    return pl.DataFrame({name: [row[name] for row in rows] for name in _SCHEMA}, _SCHEMA)
+
+
+def read_facts_table(path: Path) -> list[Fact]:
+    return [
+        Fact(
+            row["row"],
+            Edit(*(row[field.name] for field in fields(Edit))),
+            row["old_answer"],
+            tuple(row["paraphrases"]),
+            tuple(Neighbour(**neighbour) for neighbour in row["neighbours"]),
+            row["scoring"],
+        )
+        for row in pl.read_parquet(path).iter_rows(named=True)
+    ]

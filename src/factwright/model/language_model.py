@@ -1,0 +1,94 @@
+"""A causal language model with its tokenizer, as the rest of the core sees it."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers import PreTrainedModel, PreTrainedTokenizerFast
+from transformers.activations import NewGELUActivation
+
+from factwright.model.fingerprints import behaviour_fingerprint, weights_fingerprint
+from factwright.model.structure import find_blocks, find_mlp
+
+Weights = Mapping[int, Tensor]
+"""MLP output matrices by layer, each [state, key]."""
+
+
+class LanguageModel:
+    """The network always holds the base weights, except inside `using`."""
+
+    def __init__(
+        self,
+        network: PreTrainedModel,
+        tokenizer: PreTrainedTokenizerFast,
+        batch_tokens: int,
+        checkpoint_dtype: torch.dtype = torch.float32,
+    ) -> None:
+        self.network = network
+        self.tokenizer = tokenizer
+        self.batch_tokens = batch_tokens
+        self.checkpoint_dtype = checkpoint_dtype
+        self.blocks = find_blocks(network)
+        self.mlps = [find_mlp(network, block) for block in self.blocks]
+        self.key_width = self.mlps[0].weight.shape[1]
+        self.device = network.device
+        config = network.config
+        # Within its sliding window a model attends as any other, so no pass needs to know of the window.
+        self.max_length: int = min(
+            getattr(config, name, None) or 2**31 for name in ("max_position_embeddings", "sliding_window")
+        )
+        self.unfused_activations = [
+            (mlp.module, name)
+            for mlp in self.mlps
+            for name, child in mlp.module.named_children()
+            if isinstance(child, NewGELUActivation)
+        ]
+
+    @cached_property
+    def opening(self) -> list[int]:
+        """The special tokens, such as BOS, that the tokenizer puts before any text."""
+        tokens: list[int] = self.tokenizer("a")["input_ids"]
+        return tokens[: tokens.index(self.tokenize(["a"])["input_ids"][0][0])]
+
+    @cached_property
+    def weights_fingerprint(self) -> str:
+        return weights_fingerprint(self.network)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Of weights, configuration and tokenizer: the same for any copy of the model, on any device."""
+        return behaviour_fingerprint(self.weights_fingerprint, self.network.config, self.tokenizer)
+
+    def tokenize(self, texts: Sequence[str]) -> Mapping[str, Any]:
+        """`input_ids` and `offset_mapping`, without the opening. What looks like a special token stays text."""
+        encoded: Mapping[str, Any] = self.tokenizer(
+            list(texts),
+            add_special_tokens=False,
+            split_special_tokens=True,
+            return_offsets_mapping=True,
+            return_attention_mask=False,
+            verbose=False,
+        )
+        return encoded
+
+    def base_weights(self, layers: Sequence[int]) -> dict[int, Tensor]:
+        return {layer: self.mlps[layer].weight for layer in layers}
+
+    def as_exported(self, weights: Weights) -> Weights:
+        """The weights rounded as the checkpoint's number format will round them."""
+        return {layer: weight.to(self.checkpoint_dtype).to(weight.dtype) for layer, weight in weights.items()}
+
+    @contextmanager
+    def using(self, weights: Weights) -> Iterator[None]:
+        """Run with these matrices in place of the present ones. Neither set is written to."""
+        before = self.base_weights(list(weights))
+        try:
+            for layer, weight in weights.items():
+                self.mlps[layer].weight = weight
+            yield
+        finally:
+            for layer, weight in before.items():
+                self.mlps[layer].weight = weight

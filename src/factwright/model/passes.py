@@ -1,0 +1,95 @@
+"""Running a part of a model: from any block, to any block, with logits only where they are read.
+
+Every pass goes through the network's own `forward`, so embeddings, rotary positions, norms and the head
+are transformers'. With `start`, the blocks below it are skipped and `states` [tokens, state] enter there.
+"""
+
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from functools import partial
+from typing import Any
+
+from torch import Tensor, nn
+
+from factwright.model.attention import IMPLEMENTATION, Batch
+from factwright.model.language_model import LanguageModel
+
+# gpt2 spells this function out in eight tensor operations; torch has it as one.
+_FUSED_GELU = nn.GELU(approximate="tanh")
+
+
+class _Finished(Exception):
+    """Raised by a hook to leave the forward pass once it has given all that is wanted."""
+
+
+class _Skipped(nn.Module):
+    def __init__(self, states: Tensor) -> None:
+        super().__init__()
+        self.states = states[None]
+
+    def forward(self, *_inputs: Any, **_options: Any) -> Tensor:
+        return self.states
+
+
+def states_after(
+    model: LanguageModel, batch: Batch, layer: int, start: int = 0, states: Tensor | None = None
+) -> Tensor:
+    """The output of block `layer`: [tokens, state]."""
+    found = []
+
+    def keep(_block: nn.Module, _inputs: Any, output: Tensor) -> None:
+        found.append(output[0])
+        raise _Finished
+
+    with model.blocks[layer].register_forward_hook(keep), suppress(_Finished):
+        _forward(model, batch, start, states)
+    return found[0]
+
+
+def keys_at(
+    model: LanguageModel, batch: Batch, layers: Sequence[int], start: int = 0, states: Tensor | None = None
+) -> dict[int, Tensor]:
+    """The inputs of these layers' MLP output matrices: [tokens, key] each."""
+    found = {}
+
+    def keep(layer: int, _projection: nn.Module, inputs: tuple[Tensor]) -> None:
+        found[layer] = inputs[0][0]
+        if layer == max(layers):
+            raise _Finished
+
+    with ExitStack() as hooks, suppress(_Finished):
+        for layer in layers:
+            hooks.enter_context(model.mlps[layer].projection.register_forward_pre_hook(partial(keep, layer)))
+        _forward(model, batch, start, states)
+    return found
+
+
+def logits_at(model: LanguageModel, batch: Batch, rows: Tensor, start: int = 0, states: Tensor | None = None) -> Tensor:
+    """The logits after the distinct tokens `rows` of each sequence: [sequences × rows, vocabulary]."""
+
+    # No token reads another's output of the last MLP, so that too runs only on the rows.
+    def narrow(_mlp: nn.Module, inputs: tuple[Tensor]) -> Tensor:
+        return inputs[0].index_select(1, rows)
+
+    def widen(_mlp: nn.Module, _inputs: Any, output: Tensor) -> Tensor:
+        return output.new_zeros(*batch.tokens.shape, output.shape[-1]).index_copy(1, rows, output)
+
+    last = model.mlps[-1].module
+    with last.register_forward_pre_hook(narrow), last.register_forward_hook(widen):
+        return _forward(model, batch, start, states, logits_to_keep=rows).flatten(0, 1)
+
+
+def _forward(model: LanguageModel, batch: Batch, start: int, states: Tensor | None, **options: Any) -> Tensor:
+    changes: list[tuple[object, str, object]] = [(model.network.config, "_attn_implementation", IMPLEMENTATION)]
+    changes += [(mlp, name, _FUSED_GELU) for mlp, name in model.unfused_activations]
+    if states is not None:
+        skipped = _Skipped(states)
+        changes += [(model.blocks, str(layer), skipped) for layer in range(start)]
+    with ExitStack() as undo:
+        for owner, name, value in changes:
+            undo.callback(setattr, owner, name, getattr(owner, name))
+            setattr(owner, name, value)
+        logits: Tensor = model.network(
+            batch.tokens, position_ids=batch.positions, use_cache=False, attend=batch.attend, **options
+        ).logits
+        return logits

@@ -1,0 +1,40 @@
+"""From prompts and answers to tokens."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from factwright.model.language_model import LanguageModel
+
+
+@dataclass(frozen=True, order=True)
+class Continuation:
+    """A prompt's tokens, and the tokens that should follow."""
+
+    prompt: tuple[int, ...]
+    answer: tuple[int, ...]
+
+    @property
+    def inputs(self) -> tuple[int, ...]:
+        """What the model reads; it never needs to read the answer's last token."""
+        return self.prompt + self.answer[:-1]
+
+
+def encode_answers(model: LanguageModel, pairs: Sequence[tuple[str, str]]) -> list[Continuation]:
+    """Each answer is tokenised after its prompt and a space, as the model would have to write it."""
+    if not pairs:
+        return []
+    prompts = model.tokenize([prompt for prompt, _ in pairs])["input_ids"]
+    wholes = model.tokenize([f"{prompt} {answer}" for prompt, answer in pairs])["input_ids"]
+    return [
+        Continuation((*model.opening, *prompt), tuple(whole[len(prompt) :]))
+        for prompt, whole in zip(prompts, wholes, strict=True)
+    ]
+
+
+def last_token_positions(model: LanguageModel, spans: Sequence[tuple[str, int]]) -> list[int]:
+    """For each (text, end), the position of the last token that holds a part of text[:end]."""
+    offsets = model.tokenize([text for text, _ in spans])["offset_mapping"]
+    return [
+        len(model.opening) + sum(start < end for start, _ in tokens) - 1
+        for tokens, (_, end) in zip(offsets, spans, strict=True)
+    ]

@@ -1,0 +1,87 @@
+"""Settings from `params.yaml` and from KEY=VALUE pairs, with errors that name the key."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import ValidationError
+from pydantic.fields import FieldInfo
+from pydantic_core import ErrorDetails
+
+from factwright.errors import InputError
+from factwright.settings.schema import Section, Settings
+
+
+def declared_settings(section: type[Section] = Settings, prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
+    """Each setting's dotted key and declaration."""
+    for name, field in section.model_fields.items():
+        if isinstance(field.annotation, type) and issubclass(field.annotation, Section):
+            yield from declared_settings(field.annotation, f"{prefix}{name}.")
+        else:
+            yield prefix + name, field
+
+
+def make_settings(values: Mapping[str, Any], origin: str = "Settings") -> Settings:
+    """Settings from nested or dotted keys. A null value means the default."""
+    known = dict(declared_settings())
+    nested: dict[str, Any] = {}
+    for key, value in _flatten(values):
+        members = [name for name in known if name.startswith(f"{key}.")]
+        if key not in known and not (members and value is None):
+            near = members or get_close_matches(key, known) or [k for k in known if k.endswith(f".{key}")]
+            hint = f"Did you mean {' or '.join(near)}?" if near else "`factwright settings` lists them all."
+            raise InputError(f"{origin}: there is no setting '{key}'. {hint}")
+        if value is not None:
+            section, _, name = key.rpartition(".")
+            (nested.setdefault(section, {}) if section else nested)[name] = value
+    try:
+        return Settings.model_validate(nested)
+    except ValidationError as error:
+        raise InputError(f"{origin}: {_explain(error.errors()[0])}.") from error
+
+
+def read_settings(path: Path) -> Settings:
+    try:
+        values = yaml.safe_load(path.read_bytes())
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Run this in the project's folder.") from error
+    except yaml.YAMLError as error:
+        raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
+    if not isinstance(values, dict):
+        raise InputError(f"{path} should hold settings as `key: value` lines.")
+    return make_settings(values, str(path))
+
+
+def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
+    """Read KEY=VALUE pairs, where VALUE is YAML. The last value of a key wins."""
+    values = {}
+    for assignment in assignments:
+        key, equals, text = assignment.partition("=")
+        if not equals or not text.strip():
+            raise InputError(f"--set {assignment}: write it as KEY=VALUE, such as fusion.alpha=3.")
+        try:
+            # BaseLoader leaves every scalar as text for its setting's type to read: 007 and `no` survive.
+            values[key.strip()] = None if text == "null" else yaml.load(text, yaml.BaseLoader)
+        except yaml.YAMLError as error:
+            raise InputError(
+                f"--set {assignment}: the value is not valid YAML. Write a list as [2,3,4], and quote text."
+            ) from error
+    return values
+
+
+def _flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in values.items():
+        if isinstance(value, Mapping):
+            yield from _flatten(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
+
+
+def _explain(error: ErrorDetails) -> str:
+    message = error["msg"].removeprefix("Value error, ").removeprefix("Input ")
+    if error["type"] == "tuple_type":
+        message = "should be a list in square brackets"
+    key = ".".join(part for part in error["loc"] if isinstance(part, str))
+    return f"{key} is {error['input']!r}, but {message}" if key else message

@@ -1,0 +1,1 @@
+"""Corpora, and the second moments of their keys (K0)."""

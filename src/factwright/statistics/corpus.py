@@ -1,0 +1,98 @@
+"""The three texts of a run, which share no document: for K0, for the guard, for the reported perplexity."""
+
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Literal
+
+import polars as pl
+import torch
+
+from factwright.errors import InputError
+from factwright.model.language_model import LanguageModel
+from factwright.model.sampling import sample
+from factwright.settings.presets import default_corpus_tokens
+from factwright.settings.schema import CorpusSettings
+from factwright.statistics.documents import read_documents
+
+Part = Literal["perplexity", "guard", "statistics"]
+Text = list[list[int]]
+"""Documents, as tokens."""
+
+# Many short samples cover more subjects than a few long ones, and each token costs less attention.
+_SAMPLE_LENGTH = 64
+# No token of a real vocabulary averages more characters, so the rest of a document need not be tokenised.
+_CHARACTERS_PER_TOKEN = 16
+
+
+def gather_text(model: LanguageModel, settings: CorpusSettings) -> dict[Part, Text]:
+    """The held-out parts come first, so they stay the same when the statistics' budget changes."""
+    budgets: dict[Part, int] = {
+        "perplexity": settings.perplexity_tokens,
+        "guard": settings.guard_tokens,
+        "statistics": settings.tokens or default_corpus_tokens(model.key_width),
+    }
+    sources = dict.fromkeys(budgets, settings.heldout or settings.source) | {"statistics": settings.source}
+    length = min(settings.max_length, model.max_length)
+    streams = {
+        source: _sampled(model, [budgets[p] for p in budgets if sources[p] == source], length, settings.seed)
+        if source == "self"
+        else _tokenized(model, source, length)
+        for source in set(sources.values())
+    }
+    used: set[tuple[int, ...]] = set()
+    text = {}
+    for part, budget in budgets.items():
+        text[part] = _take(streams[sources[part]], budget, used)
+        found = sum(map(len, text[part]))
+        # Statistics may fall short of their budget, but not of one key for each dimension.
+        needed = min(budget, model.key_width) if part == "statistics" else budget - 1
+        if found < needed:
+            raise InputError(
+                f"The corpus {sources[part]} is too small: it has {found} tokens left for the {part} text, "
+                f"which needs {needed}. Add documents (each counts up to {length} tokens), or use `self`."
+            )
+    return text
+
+
+def write_text(path: Path, model: LanguageModel, text: dict[Part, Text]) -> None:
+    rows = [(part, model.tokenizer.decode(tokens), tokens) for part in text for tokens in text[part]]
+    schema = pl.Schema({"part": pl.String(), "text": pl.String(), "tokens": pl.List(pl.Int32())})
+    pl.DataFrame(rows, schema, orient="row").write_parquet(path)
+
+
+def read_text(path: Path, part: Part) -> Text:
+    return pl.scan_parquet(path).filter(part=part).select("tokens").collect().to_series().to_list()
+
+
+def _take(documents: Iterator[list[int]], budget: int, used: set[tuple[int, ...]]) -> Text:
+    """New documents, the last cut to the budget. A document of one token has nothing to predict."""
+    taken = []
+    while budget > 1 and (document := next(documents, None)) is not None:
+        if len(document) > 1 and tuple(document) not in used:
+            used.add(tuple(document))
+            taken.append(document[:budget])
+            budget -= len(taken[-1])
+    return taken
+
+
+def _tokenized(model: LanguageModel, source: str, length: int) -> Iterator[list[int]]:
+    documents = (text[: length * _CHARACTERS_PER_TOKEN] for text in read_documents(source) if text.strip())
+    while some := list(islice(documents, 16)):
+        for tokens in model.tokenize(some)["input_ids"]:
+            yield (model.opening + tokens)[:length]
+
+
+def _sampled(model: LanguageModel, budgets: list[int], length: int, seed: int) -> Iterator[list[int]]:
+    """Each sample opens with "The" and a capitalised word of the vocabulary, which is mostly a name.
+
+    Edits are keyed on names, and free samples hold too few of them for K0 to protect the rest.
+    """
+    length = min(length, _SAMPLE_LENGTH)
+    words = model.tokenizer.batch_decode([[token] for token in range(len(model.tokenizer))])
+    names = [token for token, word in enumerate(words) if word.strip().isalpha() and word.istitle()]
+    names = [token for token in names if words[token][0] == " "] or names or list(range(len(words)))
+    order = torch.randperm(len(names), generator=torch.Generator().manual_seed(seed)).tolist()
+    article = model.opening + model.tokenize(["The"])["input_ids"][0]
+    count = sum(-(-budget // length) for budget in budgets)
+    yield from sample(model, [[*article, names[order[i % len(order)]]] for i in range(count)], length, seed)

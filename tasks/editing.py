@@ -1,0 +1,84 @@
+"""The steps of a round. A round's key hashes its facts, the recipe and the key of the round before."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import astuple
+from pathlib import Path
+
+from safetensors.torch import load_file, save_file
+
+from factwright.editing.patch import read_updates, update_tensors
+from factwright.editing.rounds import Round, RoundEditor
+from factwright.editing.sentences import SENTENCES, sample_prefixes
+from factwright.editing.targets import Targets
+from factwright.facts.record import Edit
+from factwright.files import write_json
+from factwright.model.language_model import LanguageModel
+from factwright.settings.schema import Settings
+from factwright.solvers.drop import Drop
+from factwright.store import Entry
+from factwright.tasks.caching import stored
+
+_PREFIXES_FILE = "prefixes.json"
+_TARGETS_FILE = "targets.safetensors"
+_UPDATE_FILE = "update.safetensors"
+_KEYS_FILE = "keys.safetensors"
+_DROPS_FILE = "drops.json"
+
+
+def prefixes_task(model: LanguageModel, settings: Settings) -> Entry:
+    given, seed = settings.contexts.prefixes, settings.contexts.seed
+    count = max(SENTENCES, settings.solve.stacked_keys) - 1
+
+    def write(folder: Path) -> None:
+        write_json(folder / _PREFIXES_FILE, sample_prefixes(model, count, seed) if given is None else given)
+
+    return stored(Entry.keyed("prefixes", model.fingerprint, given, count, seed), write)
+
+
+def prefixes_of(entry: Entry) -> list[str]:
+    return list(json.loads((entry.folder / _PREFIXES_FILE).read_bytes()))
+
+
+def targets_task(editor: RoundEditor, previous: str, edits: Sequence[Edit]) -> Entry:
+    """Targets on the unedited model depend on no earlier round and no solver, so methods share them."""
+    settings = editor.settings.targets
+    entry = Entry.keyed(
+        "targets",
+        previous if settings.model == "edited" else editor.model.fingerprint,
+        editor.layers[-1],
+        editor.prefixes[: SENTENCES - 1],
+        settings.model_dump(exclude={"schedule"}),
+        [astuple(edit) for edit in edits],
+    )
+    return stored(entry, lambda folder: save_file(vars(editor.targets(edits)), folder / _TARGETS_FILE))
+
+
+def targets_of(entry: Entry) -> Targets:
+    return Targets(**load_file(entry.folder / _TARGETS_FILE))
+
+
+def round_task(editor: RoundEditor, previous: str, edits: Sequence[Edit], targets: Entry, moments: Entry) -> Entry:
+    solve, fusion = editor.settings.solve, editor.settings.fusion
+
+    def write(folder: Path) -> None:
+        solved = editor.solve(edits, targets_of(targets))
+        save_file(update_tensors(solved.updates), folder / _UPDATE_FILE)
+        save_file(
+            {f"keys.{layer}": keys.cpu().contiguous() for layer, keys in solved.keys.items()},
+            folder / _KEYS_FILE,
+        )
+        write_json(folder / _DROPS_FILE, {layer: vars(drop) for layer, drop in solved.drops.items()})
+
+    recipe = solve.model_dump(), fusion.model_dump() if solve.preserve == "fusion" else None, editor.prefixes
+    return stored(Entry.keyed("round", previous, targets.key, moments.key, recipe), write)
+
+
+def round_of(entry: Entry, layers: Sequence[int]) -> Round:
+    keys = load_file(entry.folder / _KEYS_FILE)
+    drops = json.loads((entry.folder / _DROPS_FILE).read_bytes())
+    return Round(
+        read_updates(load_file(entry.folder / _UPDATE_FILE), layers),
+        {layer: keys[f"keys.{layer}"] for layer in layers},
+        {int(layer): Drop(**drop) for layer, drop in drops.items()},
+    )

@@ -1,0 +1,123 @@
+import pytest
+import torch
+
+from factwright.editing.guard import objection
+from factwright.editing.keys import KeyReader
+from factwright.editing.rounds import RoundEditor
+from factwright.editing.sentences import build_sentences, sample_prefixes
+from factwright.editing.targets import search_targets
+from factwright.facts.record import Edit
+from factwright.settings.parsing import make_settings
+from tests.plain_search import plain_target
+
+PREFIXES = ["It rained.", "We left at noon.", "No.", "The city is far from here.", "So it was."]
+AWKWARD = [
+    Edit("The is a word of", "The", 0, "Peru"),  # One token, at position 0 where there is no BOS.
+    Edit("The city of Lyon", "Lyon", 12, "lies in Peru"),  # The subject ends the prompt.
+    Edit("The city of Lyon is in", "Lyon", 12, "Chad"),  # The same subject again.
+    Edit("The city of Lyon Sud is in", "Lyon Sud", 12, "Chad"),  # It runs through the others' site.
+]
+
+
+def plain_reading(model, sentence, key_layer, state_layer):
+    found = {}
+    with (
+        model.mlps[key_layer].projection.register_forward_pre_hook(lambda _, x: found.update(key=x[0])),
+        model.blocks[state_layer].register_forward_hook(lambda _, __, y: found.update(state=y)),
+    ):
+        model.network(torch.tensor([sentence.text.inputs], device=model.device))
+    return found["key"][0, sentence.site], found["state"][0, sentence.site]
+
+
+def editor_for(model, **values):
+    moments = dict.fromkeys([0, 2], torch.eye(model.key_width))
+    return RoundEditor(model, make_settings({"solve.strength": 1e-3} | values), moments, PREFIXES)
+
+
+@pytest.mark.parametrize("schedule", ["reference", "fast"])
+def test_the_packed_search_equals_the_plain_one(any_tiny, sample_facts, schedule):
+    settings = make_settings({"targets": {"schedule": schedule, "steps": 7}}).targets
+    if schedule == "reference":
+        settings = settings.model_copy(update={"rate": 0.05})  # A tiny model's states are tiny too.
+    facts = build_sentences(any_tiny, [fact.edit for fact in sample_facts[:3]] + AWKWARD, PREFIXES)
+    # Half the facts stop early, and the others go on without them.
+    stop = search_targets(any_tiny, facts, 1, settings.model_copy(update={"steps": 3})).losses.quantile(0.4)
+    settings = settings.model_copy(update={"stop_loss": stop.item()})
+    found = search_targets(any_tiny, facts, 1, settings)
+    expected = torch.stack([plain_target(any_tiny.network, any_tiny.blocks[1], fact, settings) for fact in facts])
+    assert ((found.states - expected).norm(dim=1) / expected.norm(dim=1)).max() < 1e-3
+    assert (found.losses < stop).any()
+
+
+def test_the_batch_size_changes_no_target(tiny, sample_facts, monkeypatch):
+    facts = build_sentences(tiny, [fact.edit for fact in sample_facts[:6]], PREFIXES)
+    together = search_targets(tiny, facts, 1, make_settings({}).targets)
+    monkeypatch.setattr(tiny, "batch_tokens", 1)
+    apart = search_targets(tiny, facts, 1, make_settings({}).targets)
+    torch.testing.assert_close(apart.states, together.states, atol=1e-3, rtol=0)
+
+
+def test_no_state_is_taken_from_the_attention_sink(tiny):
+    assert len(tiny.tokenize(["The"])["input_ids"][0]) == 1
+    (fact,) = build_sentences(tiny, AWKWARD[:1], PREFIXES)
+    assert (fact.contexts[0].site, fact.subject.site) == (1, 1)
+    assert tiny.tokenizer.decode(fact.contexts[1].to_site) == "It rained. The"
+
+
+def test_more_prefixes_extend_fewer(tiny):
+    assert sample_prefixes(tiny, 9, seed=0)[:5] == sample_prefixes(tiny, 5, seed=0)
+    assert len(set(sample_prefixes(tiny, 9, seed=0))) == 9
+
+
+@pytest.mark.parametrize("stacked", [1, 4])
+def test_keys_and_states_follow_the_updates_below_them(any_tiny, stacked):
+    facts = build_sentences(any_tiny, AWKWARD, PREFIXES)
+    reader = KeyReader(any_tiny, facts, stacked)
+    reader.read(0, 2)
+    with any_tiny.using({0: any_tiny.mlps[0].weight * 2}):
+        keys, states = reader.read(2, 2)
+        plain = [[plain_reading(any_tiny, sentence, 2, 2) for sentence in fact.contexts] for fact in facts]
+    each = torch.stack([torch.stack([key for key, _ in fact]) for fact in plain])
+    expected = each[:, :stacked] if stacked > 1 else (each[:, 0] / 2 + each[:, 1:].mean(1) / 2)[:, None]
+    torch.testing.assert_close(keys, expected, atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(states, torch.stack([fact[0][1] for fact in plain]), atol=1e-4, rtol=1e-4)
+
+
+def test_a_round_takes_each_state_to_its_target_and_leaves_the_model_alone(any_tiny, sample_facts):
+    edits, editor = [fact.edit for fact in sample_facts[:3]], editor_for(any_tiny, method="specedit")
+    bare = [fact.contexts[0] for fact in build_sentences(any_tiny, edits, PREFIXES)]
+    targets = editor.targets(edits)
+
+    def distance():
+        states = torch.stack([plain_reading(any_tiny, sentence, 2, 2)[1] for sentence in bare])
+        return (states.cpu() - targets.states).norm()
+
+    before = distance()
+    editor.commit(editor.solve(edits, targets))
+    assert distance() == before
+    with any_tiny.using(editor.weights):
+        assert distance() < 0.05 * before
+
+
+@pytest.mark.parametrize(("model", "moves"), [("edited", True), ("unedited", False)])
+def test_targets_see_earlier_rounds_only_when_asked(tiny, sample_facts, model, moves):
+    first, second = [sample_facts[0].edit], [sample_facts[1].edit]
+    editor = editor_for(tiny, **{"targets.model": model})
+    before = editor.targets(second).states
+    editor.commit(editor.solve(first, editor.targets(first)))
+    assert torch.equal(editor.targets(second).states, before) != moves
+
+
+@pytest.mark.parametrize(
+    ("weight", "perplexity", "enabled", "cause"),
+    [
+        (1.0, 15.0, True, None),
+        (1.0, 15.1, True, "from the unedited model's 10.0 to 15.1"),
+        (1.0, float("inf"), False, None),
+        (1.0, float("nan"), True, "non-finite"),
+        (float("inf"), 10.0, False, "non-finite"),
+    ],
+)
+def test_the_guard(weight, perplexity, enabled, cause):
+    found = objection({0: torch.tensor([weight])}, perplexity, 10.0, make_settings({"guard.enabled": enabled}))
+    assert found is None if cause is None else cause in found and "solve.strength" in found

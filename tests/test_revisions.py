@@ -1,0 +1,52 @@
+"""Each cached step still computes what it did at its revision.
+
+Where a step's numbers change on purpose, raise its revision in the store and record both here. Changing the
+numbers alone would let users' caches serve the old results as the new code's.
+"""
+
+import pytest
+
+from factwright.editing.rounds import RoundEditor
+from factwright.editing.sentences import sample_prefixes
+from factwright.evaluation.cases import score_cases
+from factwright.evaluation.likelihood import perplexity
+from factwright.facts.table import facts_table
+from factwright.settings.parsing import make_settings
+from factwright.statistics.corpus import gather_text
+from factwright.statistics.moments import key_moments
+from factwright.store import REVISIONS
+from tests.conftest import load
+
+RECORDED = {
+    "facts": (1, 4792.0),
+    "text": (1, 3160.0),
+    "moments": (1, 13.168),
+    "prefixes": (1, 143540.0),
+    "targets": (1, 5.9169),
+    "round": (1, 0.22343),
+    "perplexity": (1, 527.14),
+    "cases": (1, 139.0),
+}
+
+
+def test_no_step_has_changed_without_a_new_revision(tiny_folder, sample_facts):
+    model, facts = load(tiny_folder, device="cpu"), sample_facts[:8]
+    settings = make_settings({"corpus": {"max_length": 4, "guard_tokens": 8, "perplexity_tokens": 8}})
+    text = gather_text(model, settings.corpus)
+    editor = RoundEditor(model, settings, key_moments(model, text["statistics"], [0, 1]), sample_prefixes(model, 5, 0))
+    for edits in ([fact.edit for fact in facts[:4]], [fact.edit for fact in facts[4:]]):
+        targets = editor.targets(edits)
+        editor.commit(editor.solve(edits, targets))
+    found = {
+        "facts": len(facts_table(facts).write_json()),
+        "text": sum(map(sum, text["guard"])),
+        "moments": editor.moments[1].norm().item(),
+        "prefixes": sum(map(ord, "".join(editor.prefixes))),
+        "targets": targets.states.norm().item(),
+        "round": (editor.weights[1] - model.mlps[1].weight).norm().item(),
+        "perplexity": perplexity(model, text["guard"]),
+        "cases": score_cases(model, sample_facts[:50]).mean().sum_horizontal().item(),
+    }
+    assert {kind: (REVISIONS[kind], found[kind]) for kind in REVISIONS} == {
+        kind: (revision, pytest.approx(value, rel=2e-3)) for kind, (revision, value) in RECORDED.items()
+    }

@@ -1,0 +1,194 @@
+"""Whole runs through the Prefect flows, on a tiny model."""
+
+import base64
+import json
+import shutil
+import time
+
+import httpx
+import polars as pl
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+from factwright.editing.patch import Patch
+from factwright.errors import GuardStopError, InputError
+from factwright.export import export_model
+from factwright.flows.run import run_edit
+from factwright.flows.server import prefect_api
+from factwright.settings.parsing import make_settings
+from factwright.store import Entry
+from tests import plain_scoring
+from tests.tiny import SAMPLE, sample_records, save_tiny
+
+SMALL = {
+    "facts": {"source": str(SAMPLE), "limit": 9},
+    "corpus": {"guard_tokens": 128, "perplexity_tokens": 128},
+    "round_size": 3,
+    "solve": {"strength": 20},
+    "guard": {"enabled": False},
+}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def server():
+    with prefect_api():
+        yield
+
+
+@pytest.fixture
+def run(tiny_folder, tmp_path, monkeypatch):
+    """Run an edit, and give the kinds of the tasks that Prefect did not find in its cache."""
+    build, built = Entry.build, []
+    monkeypatch.setattr(Entry, "build", lambda entry, write: (built.append(entry.kind), build(entry, write)))
+
+    def run(changes=None, out="run"):
+        built.clear()
+        run_edit(make_settings(SMALL | {"model.name": str(tiny_folder)} | (changes or {})), tmp_path / out)
+        return {kind: built.count(kind) for kind in built}
+
+    return run
+
+
+def same_tensors(first, second):
+    first, second = load_file(first), load_file(second)
+    return first.keys() == second.keys() and all(torch.equal(first[name], second[name]) for name in first)
+
+
+def test_a_run_writes_its_files(run, tmp_path):
+    run()
+    report = json.loads((tmp_path / "run/metrics.json").read_bytes())
+    assert " ".join(report["after"]) == (
+        "efficacy generalization specificity score answer_accuracy paraphrase_accuracy perplexity"
+    )
+    assert list(report["seconds"]) == ["statistics", "rephrase", "edit", "evaluate"]
+    assert report["after"]["perplexity"] != report["before"]["perplexity"]
+    cases, rounds = (pl.read_parquet(tmp_path / f"run/{name}.parquet") for name in ("cases", "rounds"))
+    assert cases["round"].to_list() == [1, 1, 1, 2, 2, 2, 3, 3, 3]
+    assert cases["efficacy_after"].mean() == report["after"]["efficacy"]
+    assert rounds["total_facts"].to_list() == [3, 6, 9]
+    assert rounds["drops"].list.len().to_list() == [0, 2, 2]
+
+
+def test_a_change_recomputes_only_what_depends_on_it(run, tiny_folder, tmp_path, facts_file):
+    assert run()["moments"] == 1
+    assert run() == {}
+    moved = shutil.copytree(tiny_folder, tmp_path / "moved")
+    assert run({"model.name": str(moved), "hardware.batch_tokens": 99, "guard.max_ratio": 9}) == {}
+    assert run({"fusion.alpha": 3}) == {"round": 3, "perplexity": 4, "cases": 1}
+    assert run({"facts.limit": 12}) == {"facts": 1, "targets": 1, "round": 1, "perplexity": 2, "cases": 2}
+    records = sample_records()
+    records[0]["paraphrase_prompts"] = ["Editing never sees this"]
+    assert run({"facts.source": str(facts_file(records))}) == {"facts": 1, "cases": 2}
+    records[4]["requested_rewrite"]["target_new"]["str"] = "Atlantis"
+    built = run({"facts.source": str(facts_file(records))})
+    assert (built["targets"], built["round"]) == (1, 2)
+    assert run({"model.name": str(save_tiny(moved, seed=1))})["moments"] == 1
+
+
+def test_an_interrupted_run_goes_on_to_the_same_bits(run, tmp_path, monkeypatch):
+    changes = {"targets.model": "edited"}
+    run(changes, "whole")
+    monkeypatch.setenv("FACTWRIGHT_CACHE", str(tmp_path / "another store"))
+    with monkeypatch.context() as patched:
+        patched.setattr("factwright.editing.rounds.fuse", lambda c, h, _: 1 / 0 if h.facts else (2 * c, None))
+        with pytest.raises(ZeroDivisionError):
+            run(changes)
+    built = run(changes)
+    assert (built["targets"], built["round"]) == (1, 2)
+    assert (tmp_path / "run/patch.safetensors").read_bytes() == (tmp_path / "whole/patch.safetensors").read_bytes()
+
+
+def test_a_hit_counts_only_while_the_entry_is_whole(run, store):
+    run()
+    next(store.glob("moments/*/moments.safetensors")).write_bytes(b"cut short")
+    shutil.rmtree(next(store.glob("round/*/")))
+    assert run() == {"moments": 1, "round": 1}
+
+
+def test_a_record_that_asks_for_pickle_is_not_read(run, store):
+    from prefect.settings import get_current_settings
+
+    run()
+    key = next(store.glob("moments/*/")).name
+    path = get_current_settings().results.local_storage_path / f"factwright-moments-{key}"
+    record = json.loads(path.read_bytes())
+    record["metadata"]["serializer"] = {"type": "pickle"}
+    record["result"] = base64.b64encode(b"no pickle").decode()
+    path.write_text(json.dumps(record))
+    assert run() == {"moments": 1}
+
+
+def test_prefect_shows_cached_tasks_and_lets_no_stranger_in(run):
+    from prefect import get_client
+    from prefect.settings import get_current_settings
+
+    run()
+    run()
+    with get_client(sync_client=True) as client:
+        for _ in range(100):  # The server records tasks in the background.
+            if "Cached" in (states := {task.state_name for task in client.read_task_runs()}):
+                break
+            time.sleep(0.1)
+    assert "Cached" in states
+    assert httpx.post(f"{get_current_settings().api.url}/flow_runs/filter").status_code == 401
+
+
+def test_the_guard_keeps_the_last_good_round(run, tmp_path, monkeypatch):
+    # A random model has no perplexity to lose, so the damage is scripted: unedited, then each round.
+    perplexities = iter([10.0, 14.0, 16.0, 20.0])
+    monkeypatch.setattr("factwright.tasks.evaluation.perplexity", lambda *_: next(perplexities, 30.0))
+    run(out="watched")
+    assert pl.read_parquet(tmp_path / "watched/rounds.parquet")["perplexity_ratio"].to_list() == [1.4, 1.6, 2]
+    with pytest.raises(GuardStopError, match=r"Round 2 \(rows 4 to 6 .*perplexity.*solve.strength"):
+        run({"guard.enabled": True})
+    assert pl.read_parquet(tmp_path / "run/rounds.parquet")["committed"].to_list() == [True, False]
+    assert json.loads((tmp_path / "run/metrics.json").read_bytes())["facts"] == 3
+    export_model(tmp_path / "run", tmp_path / "stopped")
+    export_model(tmp_path / "watched", tmp_path / "first", last_round=1)
+    assert same_tensors(tmp_path / "stopped/model.safetensors", tmp_path / "first/model.safetensors")
+
+
+def test_non_finite_weights_stop_even_an_unguarded_run(run, tmp_path, monkeypatch):
+    monkeypatch.setattr("factwright.editing.rounds.fuse", lambda corpus, *_: (corpus * torch.nan, None))
+    with pytest.raises(GuardStopError, match=r"Round 1 .*non-finite"):
+        run()
+    report = json.loads((tmp_path / "run/metrics.json").read_bytes())
+    assert (report["facts"], report["after"]) == (0, report["before"])
+
+
+@pytest.mark.parametrize(("architecture", "dtype"), [("gpt2", torch.float32), ("llama", torch.bfloat16)])
+def test_the_exported_model_gives_the_reported_figures(run, tmp_path, store, architecture, dtype):
+    base = save_tiny(tmp_path / "base", architecture, dtype=dtype)
+    run({"model.name": str(base)})
+    export_model(tmp_path / "run", tmp_path / "model")
+    before, after = load_file(base / "model.safetensors"), load_file(tmp_path / "model/model.safetensors")
+    assert {tensor.dtype for tensor in after.values()} == {dtype}
+    assert [name for name in before if not torch.equal(before[name], after[name])] == [
+        name for name in before if name.endswith(("c_proj.weight", "down_proj.weight")) and "mlp" in name
+    ][:2]
+    network = AutoModelForCausalLM.from_pretrained(tmp_path / "model", dtype=torch.float32)
+    tokenizer = AutoTokenizer.from_pretrained(tmp_path / "model")
+    text = pl.read_parquet(next(store.glob("text/*/text.parquet"))).filter(part="perplexity")["tokens"].to_list()
+    figures = plain_scoring.counterfact_metrics(network, tokenizer, sample_records()[:9])
+    figures["perplexity"] = plain_scoring.perplexity(network, text)
+    assert figures == pytest.approx(json.loads((tmp_path / "run/metrics.json").read_bytes())["after"], rel=1e-5)
+
+
+def test_export_refuses_what_would_be_wrong_or_lose_work(run, tmp_path, tiny_folder):
+    run()
+    folder, patch = tmp_path / "run", tmp_path / "run/patch.safetensors"
+    with pytest.raises(InputError, match="made for other weights"):
+        export_model(folder, tmp_path / "model", base=str(save_tiny(tmp_path / "other", seed=1)))
+    with pytest.raises(InputError, match="not empty"):
+        export_model(folder, tiny_folder)
+    with pytest.raises(InputError, match=r"rounds 0 .* to 3"):
+        export_model(folder, tmp_path / "model", last_round=4)
+    patch.write_bytes(patch.read_bytes()[:-9])
+    with pytest.raises(InputError, match="damaged"):
+        export_model(folder, tmp_path / "model")
+    save_file({}, patch, {"factwright": '{"format_version": 99}'})
+    with pytest.raises(InputError, match="format version 99"):
+        Patch.load(patch)
+    assert not (tmp_path / "model").exists()

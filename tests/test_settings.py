@@ -1,0 +1,65 @@
+import pytest
+
+from factwright.errors import InputError
+from factwright.settings.parsing import declared_settings, make_settings, parse_assignments, read_settings
+from factwright.settings.reference import settings_table
+from tests.tiny import ROOT
+
+
+def from_command_line(*assignments):
+    return make_settings(parse_assignments(assignments))
+
+
+def test_the_checked_in_params_are_the_defaults():
+    assert read_settings(ROOT / "params.yaml") == make_settings({})
+
+
+def test_a_method_and_a_schedule_set_their_axes_and_given_values_win():
+    settings = from_command_line("method=memit", "targets.schedule=reference", "targets.steps=3")
+    assert (settings.solve.preserve, settings.solve.stacked_keys) == ("corpus", 1)
+    assert (settings.targets.model, settings.targets.steps, settings.targets.rate) == ("edited", 3, 0.5)
+    assert from_command_line("method=memit", "solve.preserve=fusion").solve.preserve == "fusion"
+    assert from_command_line("method=default").solve == from_command_line("method=specedit").solve
+
+
+def test_values_are_read_by_their_settings_type():
+    settings = from_command_line("layers=[4,2]", "guard.enabled=false", "solve.ridge=1e-5", "model.revision=007")
+    assert (settings.layers, settings.guard.enabled, settings.solve.ridge) == ((2, 4), False, 1e-5)
+    assert settings.model.revision == "007"
+
+
+@pytest.mark.parametrize(
+    ("assignment", "message"),
+    [
+        ("fusion.alpah=3", "no setting 'fusion.alpah'. Did you mean fusion.alpha"),
+        ("alpha=3", "Did you mean fusion.alpha"),
+        ("guard=false", "guard.enabled"),
+        ("fusion.alpha=-1", "fusion.alpha is '-1', but should be greater than 0"),
+        ("fusion.alpha=nan", "finite"),
+        ("method=magic", "should be one of memit"),
+        ("targets.schedule=slow", "'fast' or 'reference'"),
+        ("layers=3", "square brackets"),
+        ("layers=[-1]", "layers is '-1'"),
+        ("layers=[1,", "not valid YAML"),
+        ("round_size", "KEY=VALUE"),
+        ("contexts.prefixes=[One.]", "needs . prefixes"),
+    ],
+)
+def test_a_bad_setting_is_named(assignment, message):
+    with pytest.raises(InputError, match=message):
+        from_command_line(assignment)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [("fusion: [", "not valid YAML"), ("- 1", "key: value"), ("round_size: yes", "should be a number")],
+)
+def test_a_bad_params_file_is_named(tmp_path, content, message):
+    (tmp_path / "params.yaml").write_text(content)
+    with pytest.raises(InputError, match=f"params.yaml.*{message}"):
+        read_settings(tmp_path / "params.yaml")
+
+
+def test_the_reference_page_describes_every_setting():
+    assert all(field.description for _, field in declared_settings())
+    assert settings_table() in (ROOT / "docs/settings.md").read_text(encoding="utf-8")

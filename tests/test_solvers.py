@@ -1,0 +1,141 @@
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from factwright.settings.schema import FusionSettings
+from factwright.solvers.drop import Drop, find_drop
+from factwright.solvers.fusion import decouple, fuse
+from factwright.solvers.history import History
+from factwright.solvers.least_squares import choose_ridge, corpus_term, least_squares
+
+WIDTH = 60
+
+
+def random(*shape, seed=0):
+    return torch.randn(*shape, generator=torch.Generator().manual_seed(seed)).double()
+
+
+def corpus(seed=1):
+    keys = random(500, WIDTH, seed=seed) @ random(WIDTH, WIDTH, seed=seed + 1)
+    return keys.T @ keys / 500
+
+
+def fact_keys(facts, stacked=4, seed=2):
+    """As a model's are: each fact's keys lie close together."""
+    return (random(facts, 1, WIDTH, seed=seed) + 0.01 * random(facts, stacked, WIDTH, seed=seed + 1)).float()
+
+
+def history_of(*rounds):
+    history = History(WIDTH)
+    for keys in rounds:
+        history.add(keys)
+    return history
+
+
+def moment(*rounds):
+    rows = torch.cat(rounds).double().flatten(0, 1)
+    return rows.T @ rows
+
+
+@given(st.integers(1, 30), st.integers(1, 4), st.booleans(), st.integers(0, 99))
+def test_least_squares_minimises_its_objective(facts, stacked, definite, seed):
+    preserved, keys, residuals = corpus(), random(facts, stacked, WIDTH, seed=seed), random(facts, 7, seed=seed + 1)
+    update = least_squares(preserved, keys, residuals, definite)
+
+    def gradient(change):
+        change.requires_grad_()
+        loss = (keys @ change.T - residuals[:, None]).square().sum() + (change @ preserved @ change.T).trace()
+        return torch.autograd.grad(loss, change)[0].norm()
+
+    zero = torch.zeros(7, WIDTH).double()
+    assert gradient(update.added_to(zero)) < 1e-4 * gradient(zero)
+    assert len(update.inputs) == facts
+
+
+def test_no_residual_changes_nothing():
+    weight = random(7, WIDTH)
+    assert torch.equal(least_squares(corpus(), fact_keys(3), torch.zeros(3, 7)).added_to(weight), weight)
+
+
+def test_the_ridge_makes_a_singular_moment_solvable():
+    rows = random(10, WIDTH).float()
+    singular, keys, residuals = rows.T @ rows / 10, fact_keys(2), random(2, 7)
+    assert (
+        least_squares(corpus_term(singular, 100, choose_ridge(singular, 1e-20)), keys, residuals)
+        .inputs.isfinite()
+        .all()
+    )
+    assert choose_ridge(corpus(), 1e-20) == 1e-20
+    assert not least_squares(corpus_term(singular, 100, 0), keys, residuals).inputs.isfinite().any()
+
+
+def test_history_protects_earlier_keys():
+    earlier, keys, residuals = fact_keys(5) * 30, fact_keys(5, seed=7), random(5, 7)
+
+    def disturbance(preserved):
+        change = least_squares(preserved, keys, residuals).added_to(torch.zeros(7, WIDTH))
+        return (earlier @ change.T).norm()
+
+    assert disturbance(corpus() + history_of(earlier).moment()) < 0.05 * disturbance(corpus())
+
+
+@given(st.lists(st.integers(1, 9), min_size=1, max_size=5))
+def test_history_by_rounds_equals_history_at_once(sizes):
+    rounds = [random(size, 4, WIDTH, seed=seed).float() for seed, size in enumerate(sizes)]
+    history, expected = history_of(*rounds), moment(*rounds)
+    values, vectors = history.leading(WIDTH)
+    assert history.facts == sum(sizes)
+    torch.testing.assert_close(history.moment(), expected)
+    torch.testing.assert_close(values, torch.linalg.eigvalsh(expected).flip(0))
+    torch.testing.assert_close((vectors * values[: vectors.shape[1]]) @ vectors.T, expected)
+
+
+def test_the_drop_nearest_the_number_of_facts_is_chosen():
+    spectrum = 0.99 ** torch.arange(400.0)
+    for rank, fall in [(20, 100), (198, 2), (300, 50)]:
+        spectrum[rank:] /= fall
+    assert find_drop(spectrum, 200, FusionSettings()) == Drop(198, detected=True)
+    assert find_drop(spectrum, 100, FusionSettings(drop_candidates=3)) == Drop(100, detected=False)
+    assert find_drop(spectrum, 200, FusionSettings(drop_candidates=2)) == Drop(200, detected=False)
+
+
+@pytest.mark.parametrize(("facts", "rank"), [(1, 6), (1000, 399)])
+def test_the_fallback_is_clipped_to_the_spectrum(facts, rank):
+    assert find_drop(torch.ones(400), facts, FusionSettings()) == Drop(rank, detected=False)
+
+
+def test_decoupling_is_definite_when_two_sided_and_not_as_printed():
+    basis = torch.linalg.qr(random(WIDTH, 10)).Q
+    projector = basis @ basis.T
+    rest = torch.eye(WIDTH) - projector
+    two_sided, printed = decouple(corpus(), basis, True), decouple(corpus(), basis, False)
+    torch.testing.assert_close(two_sided, rest @ corpus() @ rest)
+    torch.testing.assert_close(printed, corpus() - projector @ corpus() @ projector)
+    assert (torch.linalg.eigvalsh(two_sided) < -1e-8).sum() == 0
+    assert (torch.linalg.eigvalsh(printed) < -1e-8).sum() == 10
+
+
+def test_fusion_with_no_history_scales_the_corpus():
+    fused, drop = fuse(corpus(), History(WIDTH), FusionSettings(alpha=3))
+    assert drop is None
+    torch.testing.assert_close(fused, 3 * corpus())
+
+
+@pytest.mark.parametrize(("facts", "rank", "keeps_tail"), [(12, 12, False), (17, 17, False), (30, 19, True)])
+def test_fusion_is_equation_13_and_keeps_the_tail_past_the_cap(facts, rank, keeps_tail):
+    keys = fact_keys(facts)
+    fused, drop = fuse(corpus(), history_of(keys), FusionSettings())
+    assert drop == Drop(rank, detected=not keeps_tail)
+    basis = torch.linalg.eigh(moment(keys)).eigenvectors[:, -rank:]
+    projector = basis @ basis.T
+    rest = torch.eye(WIDTH) - projector
+    kept = moment(keys) if keeps_tail else projector @ moment(keys) @ projector
+    torch.testing.assert_close(fused, 2 * rest @ corpus() @ rest + kept)
+
+
+def test_fusion_stays_definite_when_facts_share_their_keys():
+    keys = fact_keys(2, stacked=1).repeat(5, 1, 1)
+    fused, drop = fuse(corpus(), history_of(keys), FusionSettings())
+    assert drop.rank == 2
+    assert torch.linalg.eigvalsh(fused)[0] > 1e-4
