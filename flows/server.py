@@ -47,6 +47,7 @@ def _private_server() -> Iterator[None]:
             }
         ) as settings,
     ):
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Or each reply waits 40 ms for an ACK.
         app = create_app(settings, ephemeral=True, ignore_cache=True)
         server = uvicorn.Server(uvicorn.Config(app, log_config=None, access_log=False))
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)

@@ -1,5 +1,7 @@
 """The command line. Each command imports what it needs when it runs, so that `--help` is instant."""
 
+import atexit
+import gc
 import os
 import sys
 from enum import StrEnum
@@ -118,6 +120,9 @@ def main() -> None:
     os.environ["DO_NOT_TRACK"] = "1"
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    # torch, transformers and Prefect import millions of objects, which the collector would scan over and over.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     try:
         app()
     except FactwrightError as error:

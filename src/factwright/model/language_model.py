@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 from transformers import PreTrainedModel, PreTrainedTokenizerFast
-from transformers.activations import NewGELUActivation
 
 from factwright.model.fingerprints import behaviour_fingerprint, weights_fingerprint
+from factwright.model.kernels import stand_ins
 from factwright.model.structure import find_blocks, find_mlp
 
 Weights = Mapping[int, Tensor]
@@ -40,12 +40,7 @@ class LanguageModel:
         self.max_length: int = min(
             getattr(config, name, None) or 2**31 for name in ("max_position_embeddings", "sliding_window")
         )
-        self.unfused_activations = [
-            (mlp.module, name)
-            for mlp in self.mlps
-            for name, child in mlp.module.named_children()
-            if isinstance(child, NewGELUActivation)
-        ]
+        self.stand_ins = stand_ins(network)
 
     @cached_property
     def opening(self) -> list[int]:

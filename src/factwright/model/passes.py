@@ -14,9 +14,6 @@ from torch import Tensor, nn
 from factwright.model.attention import IMPLEMENTATION, Batch
 from factwright.model.language_model import LanguageModel
 
-# gpt2 spells this function out in eight tensor operations; torch has it as one.
-_FUSED_GELU = nn.GELU(approximate="tanh")
-
 
 class _Finished(Exception):
     """Raised by a hook to leave the forward pass once it has given all that is wanted."""
@@ -81,7 +78,7 @@ def logits_at(model: LanguageModel, batch: Batch, rows: Tensor, start: int = 0, 
 
 def _forward(model: LanguageModel, batch: Batch, start: int, states: Tensor | None, **options: Any) -> Tensor:
     changes: list[tuple[object, str, object]] = [(model.network.config, "_attn_implementation", IMPLEMENTATION)]
-    changes += [(mlp, name, _FUSED_GELU) for mlp, name in model.unfused_activations]
+    changes += model.stand_ins
     if states is not None:
         skipped = _Skipped(states)
         changes += [(model.blocks, str(layer), skipped) for layer in range(start)]
