@@ -6,6 +6,7 @@ imports its own flow alone, because each is a process and the first needs no tor
 
 import json
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import polars as pl
 
@@ -16,6 +17,9 @@ from factwright.flows.timing import timed
 from factwright.settings.schema import Settings
 from factwright.store import Entry, store_folder
 
+if TYPE_CHECKING:
+    from factwright.flows.evaluation import Report
+
 FACTS = Path("data/facts")
 TEXT = Path("data/statistics/text")
 MOMENTS = Path("data/statistics/moments")
@@ -25,10 +29,13 @@ PLOTS = Path("data/plots")
 TIMINGS = Path("data/timings")
 
 
-def run_stage(name: str, settings: Settings) -> None:
+def run_stage(name: str, settings: Settings) -> "Report | None":
+    """The last stage gives the run's figures."""
     check_writable(store_folder())
-    stage = {"facts": _facts, "statistics": _statistics, "edit": _edit, "evaluate": _evaluate}[name]
-    stage(settings)
+    if name == "evaluate":
+        return _evaluate(settings)
+    {"facts": _facts, "statistics": _statistics, "edit": _edit}[name](settings)
+    return None
 
 
 def _facts(settings: Settings) -> None:
@@ -79,7 +86,7 @@ def _edit(settings: Settings) -> None:
         raise GuardStopError(outcome.stopped)
 
 
-def _evaluate(settings: Settings) -> None:
+def _evaluate(settings: Settings) -> "Report":
     from factwright.flows.evaluation import evaluate
 
     seconds: dict[str, float] = {}
@@ -94,6 +101,7 @@ def _evaluate(settings: Settings) -> None:
         if metric != "perplexity"
     ]
     _write_plot("metrics", pl.DataFrame(rows).drop_nulls())
+    return report
 
 
 def _write_plot(name: str, table: pl.DataFrame) -> None:

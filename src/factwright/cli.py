@@ -105,7 +105,8 @@ def stage(name: Stage) -> None:
     else:
         from factwright.flows.pipeline import run_stage
 
-        run_stage(name, settings)
+        if report := run_stage(name, settings):
+            _print_metrics(report["before"], report["after"])
 
 
 def _print_metrics(before: "Metrics", after: "Metrics") -> None:
