@@ -7,6 +7,7 @@ stages:
       - data/stamps/facts.json
       - data/stamps/statistics.json
       - data/stamps/rounds.json
+      - data/stamps/evaluation.json
 
   facts:
     cmd: factwright stage facts
@@ -46,6 +47,7 @@ stages:
     outs:
       - data/rounds
       - data/run/patch.safetensors
+      - data/run/facts.parquet
       - data/run/rounds.parquet
       - data/plots/rounds.csv
       - data/timings/edit.json
@@ -56,11 +58,14 @@ stages:
       - data/facts
       - data/statistics/text
       - data/run/patch.safetensors
-      - data/stamps/rounds.json
+      - data/stamps/evaluation.json
       - data/timings/statistics.json
       - data/timings/edit.json
+    params:
+      - evaluation
     outs:
       - data/run/cases.parquet
+      - data/run/retention.parquet
       - data/plots/metrics.csv
     metrics:
       - data/run/metrics.json

@@ -1,4 +1,4 @@
-# Every setting is described in docs/settings.md. An empty section takes its defaults.
+# Every setting is described in docs/settings.md. null means the default, which may follow the model.
 model:
   name: openai-community/gpt2
 facts:
@@ -16,12 +16,14 @@ contexts:
 targets:
   schedule: fast
 solve:
-  strength: 2000
+  strength: null
 fusion:
   alpha: 2
 guard:
   enabled: true
   max_ratio: 1.5
+evaluation:
+  generation_facts: 0
 
 # No stage depends on these, so changing them recomputes nothing.
 hardware:

@@ -10,7 +10,7 @@ from functools import partial
 import torch
 import typer
 
-from factwright.editing.checks import choose_layers
+from factwright.editing.checks import fit_to_model
 from factwright.editing.sentences import SENTENCES, build_sentences, sample_prefixes
 from factwright.editing.targets import search_targets
 from factwright.facts.reading import read_facts
@@ -24,13 +24,13 @@ def main(facts: str, model: str = "openai-community/gpt2", count: int = 100, pla
     settings = make_settings({"model.name": model, "facts": {"source": facts, "limit": count}})
     reference = make_settings({"targets.schedule": "reference"}).targets
     loaded = load_model(settings.model, settings.hardware)
-    layer = choose_layers(settings, len(loaded.blocks))[-1]
+    layer = fit_to_model(settings).layers[-1]
     edits = [fact.edit for fact in read_facts(settings.facts)]
     sentences = build_sentences(loaded, edits, sample_prefixes(loaded, SENTENCES - 1, settings.contexts.seed))
     some = sentences[::plain_every]
     search_targets(loaded, sentences[:2], layer, settings.targets)  # Imports and thread pools start here.
 
-    plain = partial(plain_target, loaded.network, loaded.blocks[layer], settings=reference)
+    plain = partial(plain_target, loaded, layer, settings=reference)
     baseline, expected = _timed(lambda: torch.stack([plain(fact) for fact in some]))
     print(f"{model} on {loaded.device}, {torch.get_num_threads()} threads\n")
     print("| Search | Facts | Seconds a fact | Speed-up |\n|---|---|---|---|")

@@ -10,8 +10,9 @@ from prefect import flow
 from factwright.editing.guard import objection
 from factwright.editing.patch import PATCH_FILE, Patch, PatchHeader
 from factwright.editing.rounds import RoundEditor
-from factwright.files import replacing
-from factwright.flows.evaluation import CASES_FILE, METRICS_FILE
+from factwright.facts.table import FACTS_FILE, facts_table
+from factwright.files import write_table
+from factwright.flows.evaluation import EVALUATION_FILES
 from factwright.flows.statistics import Statistics
 from factwright.model.loading import pinned
 from factwright.progress import progress
@@ -25,7 +26,7 @@ from factwright.tasks.editing import (
     targets_of,
     targets_task,
 )
-from factwright.tasks.evaluation import ModelState, perplexity_of, perplexity_task
+from factwright.tasks.evaluation import ModelState, number_of, perplexity_task
 from factwright.tasks.facts import facts_of
 from factwright.tasks.models import base_model
 from factwright.tasks.statistics import moments_of, text_of
@@ -63,9 +64,8 @@ def edit_rounds(settings: Settings, facts: Entry, statistics: Statistics, out: P
     all_facts, guard_text = facts_of(facts), text_of(statistics.text, "guard")
     prefixes = prefixes_task(model, settings)
     editor = RoundEditor(model, settings, moments_of(statistics.moments), prefixes_of(prefixes))
-    state = ModelState.unedited(model)
-    baseline = perplexity_task(state, guard_text)
-    unedited = perplexity_of(baseline)
+    previous, baseline = model.fingerprint, perplexity_task(ModelState.unedited(model), guard_text)
+    unedited = number_of(baseline)
     outcome.entries |= {"prefixes": prefixes, "0000/guard": baseline}
     rows, updates = [], []
 
@@ -74,12 +74,13 @@ def edit_rounds(settings: Settings, facts: Entry, statistics: Statistics, out: P
             began = time.perf_counter()
             batch = all_facts[start : start + settings.round_size]
             edits = [fact.edit for fact in batch]
-            targets = targets_task(editor, state.key, edits)
-            solution = round_task(editor, state.key, edits, targets, statistics.moments)
+            targets = targets_task(editor, previous, edits)
+            solution = round_task(editor, previous, edits, targets, statistics.moments)
             solved = round_of(solution, editor.layers)
-            state = ModelState(model, editor.weights_after(solved), solution.key)
+            previous = solution.key
+            state = ModelState.after_round(model, editor.weights_after(solved), previous, settings.solve.restraint)
             guard = perplexity_task(state, guard_text)
-            perplexity = perplexity_of(guard)
+            perplexity = number_of(guard)
             cause = objection(state.weights, perplexity, unedited, settings)
             if cause is None:
                 editor.commit(solved)
@@ -115,18 +116,16 @@ def edit_rounds(settings: Settings, facts: Entry, statistics: Statistics, out: P
         base_revision=base.revision,
         base_fingerprint=model.weights_fingerprint,
         layers=editor.layers,
+        restraint=settings.solve.restraint,
+        rect_share=settings.solve.rect_share,
         round_keys=committed["key"].to_list(),
         round_sizes=committed["facts"].to_list(),
         recipe=settings.model_dump(exclude={"hardware"}),
     )
-    _write_results(out, Patch(header, updates), table)
-    return outcome
-
-
-def _write_results(out: Path, patch: Patch, rounds: pl.DataFrame) -> None:
     # Figures that stand beside a patch are always that patch's.
-    for name in (METRICS_FILE, CASES_FILE):
+    for name in EVALUATION_FILES:
         (out / name).unlink(missing_ok=True)
-    patch.save(out / PATCH_FILE)
-    with replacing(out / ROUNDS_FILE) as temporary:
-        rounds.write_parquet(temporary)
+    Patch(header, updates).save(out / PATCH_FILE)
+    write_table(out / FACTS_FILE, facts_table(all_facts[: sum(header.round_sizes)]))
+    write_table(out / ROUNDS_FILE, table)
+    return outcome

@@ -11,21 +11,21 @@ from typing import TYPE_CHECKING
 import polars as pl
 
 from factwright.errors import GuardStopError, InputError
-from factwright.files import check_writable, replacing, write_json
+from factwright.files import check_writable, write_json, write_table
 from factwright.flows.server import prefect_api
 from factwright.flows.timing import timed
 from factwright.settings.schema import Settings
 from factwright.store import Entry, store_folder
 
 if TYPE_CHECKING:
-    from factwright.flows.evaluation import Report
+    from factwright.flows.comparison import Report
 
 FACTS = Path("data/facts")
 TEXT = Path("data/statistics/text")
 MOMENTS = Path("data/statistics/moments")
 ROUNDS = Path("data/rounds")
 RUN = Path("data/run")
-PLOTS = Path("data/plots")
+PLOTS = Path("data/plots")  # DVC plots CSV and cannot read parquet.
 TIMINGS = Path("data/timings")
 
 
@@ -46,10 +46,10 @@ def _facts(settings: Settings) -> None:
 
 
 def _statistics(settings: Settings) -> None:
-    from factwright.editing.checks import check_sources
+    from factwright.editing.checks import fit_to_model
     from factwright.flows.statistics import key_statistics
 
-    check_sources(settings)
+    settings = fit_to_model(settings)
     seconds: dict[str, float] = {}
     with prefect_api(), timed(seconds, "statistics"):
         statistics = key_statistics(settings)
@@ -59,7 +59,7 @@ def _statistics(settings: Settings) -> None:
 
 
 def _edit(settings: Settings) -> None:
-    from factwright.editing.checks import check_facts, choose_layers
+    from factwright.editing.checks import check_facts, fit_to_model
     from factwright.flows.editing import ROUNDS_FILE, edit_rounds
     from factwright.flows.statistics import Statistics
     from factwright.tasks.facts import facts_of
@@ -67,10 +67,11 @@ def _edit(settings: Settings) -> None:
     from factwright.tasks.statistics import moments_entry
 
     facts, statistics = Entry.open(FACTS), Statistics(Entry.open(TEXT), Entry.open(MOMENTS))
+    settings = fit_to_model(settings)
     model = base_model(settings)
     check_facts(model, facts_of(facts), settings)
     # DVC cannot see that a branch on the hub has moved.
-    if statistics.moments.key != moments_entry(model, statistics.text, choose_layers(settings, len(model.blocks))).key:
+    if statistics.moments.key != moments_entry(model, statistics.text, settings).key:
         raise InputError(
             f"{MOMENTS} was computed for other weights or layers than {settings.model.name} has now. "
             "Set model.revision to the commit it was made for, or run `dvc repro --force statistics`."
@@ -81,30 +82,28 @@ def _edit(settings: Settings) -> None:
         for name, entry in outcome.entries.items():
             entry.copy_to(ROUNDS / name)
     write_json(TIMINGS / "edit.json", seconds)
-    _write_plot("rounds", pl.read_parquet(RUN / ROUNDS_FILE).select("total_facts", "perplexity_ratio", "target_loss"))
+    write_table(
+        PLOTS / "rounds.csv",
+        pl.read_parquet(RUN / ROUNDS_FILE).select("total_facts", "perplexity_ratio", "target_loss"),
+    )
     if outcome.stopped:
         raise GuardStopError(outcome.stopped)
 
 
 def _evaluate(settings: Settings) -> "Report":
+    from factwright.editing.patch import PATCH_FILE
     from factwright.flows.evaluation import evaluate
 
     seconds: dict[str, float] = {}
     for stage in ("statistics", "edit"):
         seconds |= json.loads((TIMINGS / f"{stage}.json").read_bytes())
     with prefect_api():
-        report = evaluate(settings, Entry.open(FACTS), Entry.open(TEXT), RUN, seconds)
+        report = evaluate(settings, RUN / PATCH_FILE, Entry.open(FACTS), Entry.open(TEXT), RUN, seconds)
     rows = [
         {"metric": f"{metric}, {when}", "percent": figures[metric]}
         for metric in report["before"]
         for when, figures in (("before", report["before"]), ("after", report["after"]))
-        if metric != "perplexity"
+        if metric not in ("perplexity", "kl_drift", "fluency")
     ]
-    _write_plot("metrics", pl.DataFrame(rows).drop_nulls())
+    write_table(PLOTS / "metrics.csv", pl.DataFrame(rows).drop_nulls())
     return report
-
-
-def _write_plot(name: str, table: pl.DataFrame) -> None:
-    """DVC plots CSV and cannot read parquet."""
-    with replacing(PLOTS / f"{name}.csv") as temporary:
-        table.write_csv(temporary)

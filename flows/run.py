@@ -1,15 +1,20 @@
 """A whole run in one process: what `factwright edit` does."""
 
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from prefect import flow
 
-from factwright.editing.checks import check_facts, check_sources
+from factwright.editing.checks import check_facts, fit_to_model
+from factwright.editing.patch import PATCH_FILE
 from factwright.errors import GuardStopError
 from factwright.facts.reading import read_facts
+from factwright.facts.record import Fact
 from factwright.files import check_writable
+from factwright.flows.comparison import Report
 from factwright.flows.editing import edit_rounds
-from factwright.flows.evaluation import Report, evaluate
+from factwright.flows.evaluation import evaluate
 from factwright.flows.facts import load_facts
 from factwright.flows.server import prefect_api
 from factwright.flows.statistics import key_statistics
@@ -24,14 +29,20 @@ def run_edit(settings: Settings, out: Path | str) -> Report:
 
     Raises InputError before any long work, and GuardStopError once the last good round is written and scored.
     """
-    facts = read_facts(settings.facts)
-    check_writable(Path(out))
+    with checked(settings, read_facts(settings.facts), Path(out)) as settings:
+        return whole_run(settings, Path(out))
+
+
+@contextmanager
+def checked(settings: Settings, facts: Sequence[Fact], out: Path) -> Iterator[Settings]:
+    """Check all that can be checked, and give the model's settings with the model loaded and Prefect ready."""
+    check_writable(out)
     check_writable(store_folder())
-    check_sources(settings)
+    settings = fit_to_model(settings)
     try:
         check_facts(base_model(settings), facts, settings)
         with prefect_api():
-            return whole_run(settings, Path(out))
+            yield settings
     finally:
         release_model()
 
@@ -45,7 +56,7 @@ def whole_run(settings: Settings, out: Path) -> Report:
         statistics = key_statistics(settings)
     with timed(seconds, "edit"):
         outcome = edit_rounds(settings, facts, statistics, out)
-    report = evaluate(settings, facts, statistics.text, out, seconds)
+    report = evaluate(settings, out / PATCH_FILE, facts, statistics.text, out, seconds)
     if outcome.stopped:
         raise GuardStopError(outcome.stopped)
     return report

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 from prefect import flow
 
-from factwright.editing.checks import choose_layers
 from factwright.settings.schema import Settings
 from factwright.store import Entry
 from factwright.tasks.models import base_model
@@ -20,6 +19,5 @@ class Statistics:
 @flow
 def key_statistics(settings: Settings) -> Statistics:
     model = base_model(settings)
-    layers = choose_layers(settings, len(model.blocks))
     text = text_task(model, settings.corpus)
-    return Statistics(text, moments_task(model, text, layers))
+    return Statistics(text, moments_task(model, text, settings))

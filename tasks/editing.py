@@ -70,7 +70,9 @@ def round_task(editor: RoundEditor, previous: str, edits: Sequence[Edit], target
         )
         write_json(folder / _DROPS_FILE, {layer: vars(drop) for layer, drop in solved.drops.items()})
 
-    recipe = solve.model_dump(), fusion.model_dump() if solve.preserve == "fusion" else None, editor.prefixes
+    # PRUNE acts only on the finished model, so its rounds are those of the method without it.
+    unpruned = solve.model_dump() | {"restraint": solve.restraint == "rect"}
+    recipe = unpruned, fusion.model_dump() if solve.preserve == "fusion" else None, editor.prefixes
     return stored(Entry.keyed("round", previous, targets.key, moments.key, recipe), write)
 
 

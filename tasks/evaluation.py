@@ -1,22 +1,23 @@
 """Measurements of a model, edited or not, with its weights as they would be exported."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import astuple, dataclass
 from pathlib import Path
 
 import polars as pl
 
+from factwright.editing.patch import Patch
 from factwright.evaluation.cases import score_cases
+from factwright.evaluation.drift import kl_drift
+from factwright.evaluation.generation import score_generation
 from factwright.evaluation.likelihood import perplexity
+from factwright.evaluation.references import References, reference_files
 from factwright.facts.record import Fact
 from factwright.model.language_model import LanguageModel, Weights
 from factwright.statistics.corpus import Text
-from factwright.store import Entry
+from factwright.store import Entry, source_key
 from factwright.tasks.caching import stored
-
-_PERPLEXITY_FILE = "perplexity.parquet"
-_CASES_FILE = "cases.parquet"
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,15 @@ class ModelState:
     def unedited(cls, model: LanguageModel) -> "ModelState":
         return cls(model, {}, model.fingerprint)
 
+    @classmethod
+    def after_round(cls, model: LanguageModel, weights: Weights, round_key: str, restraint: str) -> "ModelState":
+        return cls(model, weights, f"{round_key} {restraint}")
+
+    @classmethod
+    def patched(cls, model: LanguageModel, patch: Patch) -> "ModelState":
+        weights, keys = patch.weights(model), patch.header.round_keys
+        return cls.after_round(model, weights, keys[-1], patch.header.restraint) if keys else cls.unedited(model)
+
     def entry(self, kind: str, inputs: object) -> Entry:
         return Entry.keyed(kind, self.key, str(self.model.checkpoint_dtype), inputs)
 
@@ -41,24 +51,42 @@ class ModelState:
 
 
 def perplexity_task(state: ModelState, text: Text) -> Entry:
+    return _measured(state, "perplexity", text, lambda model: pl.DataFrame({"perplexity": perplexity(model, text)}))
+
+
+def drift_task(before: ModelState, after: ModelState, text: Text) -> Entry:
     def write(folder: Path) -> None:
-        with state.loaded() as model:
-            pl.DataFrame({"perplexity": perplexity(model, text)}).write_parquet(folder / _PERPLEXITY_FILE)
+        pl.DataFrame({"kl_drift": kl_drift(before.loaded, after.loaded, text)}).write_parquet(folder / "drift.parquet")
 
-    return stored(state.entry("perplexity", text), write)
-
-
-def perplexity_of(entry: Entry) -> float:
-    return float(pl.read_parquet(entry.folder / _PERPLEXITY_FILE).item())
+    return stored(after.entry("drift", (before.key, text)), write)
 
 
 def cases_task(state: ModelState, facts: Sequence[Fact]) -> Entry:
+    return _measured(state, "cases", [astuple(fact) for fact in facts], lambda model: score_cases(model, facts))
+
+
+def generation_task(state: ModelState, facts: Sequence[Fact], references: str | None) -> Entry:
+    sources = [source_key(str(file)) for file in reference_files(references)] if references else None
+    inputs = sources, [(fact.row, fact.generation_prompts, fact.topic) for fact in facts]
+    return _measured(
+        state,
+        "generation",
+        inputs,
+        lambda model: score_generation(model, facts, References(references) if references else None),
+    )
+
+
+def table_of(entry: Entry) -> pl.DataFrame:
+    return pl.read_parquet(entry.folder / f"{entry.kind}.parquet")
+
+
+def number_of(entry: Entry) -> float:
+    return float(table_of(entry).item())
+
+
+def _measured(state: ModelState, kind: str, inputs: object, measure: Callable[[LanguageModel], pl.DataFrame]) -> Entry:
     def write(folder: Path) -> None:
         with state.loaded() as model:
-            score_cases(model, facts).write_parquet(folder / _CASES_FILE)
+            measure(model).write_parquet(folder / f"{kind}.parquet")
 
-    return stored(state.entry("cases", [astuple(fact) for fact in facts]), write)
-
-
-def cases_of(entry: Entry) -> pl.DataFrame:
-    return pl.read_parquet(entry.folder / _CASES_FILE)
+    return stored(state.entry(kind, inputs), write)

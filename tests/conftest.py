@@ -16,7 +16,7 @@ from hypothesis import settings  # noqa: E402
 from factwright.facts.reading import read_facts  # noqa: E402
 from factwright.model.loading import load_model  # noqa: E402
 from factwright.settings.schema import FactSettings, HardwareSettings, ModelSettings  # noqa: E402
-from tests.tiny import ARCHITECTURES, ROOT, SAMPLE, save_tiny  # noqa: E402
+from tests.tiny import ARCHITECTURES, ROOT, SAMPLE, WITH_BOS, save_tiny  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
@@ -54,7 +54,7 @@ def tiny(tiny_folder):
 
 @pytest.fixture(scope="session", params=ARCHITECTURES)
 def any_tiny(request, tmp_path_factory):
-    return load(save_tiny(tmp_path_factory.mktemp(request.param), request.param, bos=request.param == "llama"))
+    return load(save_tiny(tmp_path_factory.mktemp(request.param), request.param, bos=request.param in WITH_BOS))
 
 
 @pytest.fixture(scope="session")

@@ -1,14 +1,18 @@
 """The target search as the papers describe it: one fact at a time, the whole model at every step.
 
-It is the tests' oracle and the benchmarks' baseline, so it takes only the tokenised sentences from the product.
+It is the tests' oracle and the benchmarks' baseline, so it takes from the product only the modules and the tokens.
 """
+
+from contextlib import ExitStack
 
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
 
-def plain_target(network, block, fact, settings):
-    """h + δ for one fact, where δ is added to the output of `block`."""
+def plain_target(model, layer, fact, settings):
+    """h + δ for one fact, where δ is added to an output of block `layer`."""
+    network, block, mlp = model.network, model.blocks[layer], model.mlps[layer].module
+    modules = {"block": [block], "mlp": [mlp], "mlp-and-attention": [mlp, model.attentions[layer]]}[settings.site]
     contexts = fact.contexts[:6]
     sentences = [*contexts, fact.subject]
     sequences = [torch.tensor(sentence.text.inputs, device=network.device) for sentence in sentences]
@@ -19,20 +23,20 @@ def plain_target(network, block, fact, settings):
         start, answer = len(sentence.text.prompt) - 1, sentence.text.answer
         labels[row, start : start + len(answer)] = torch.tensor(answer)
 
-    shift = torch.zeros(network.config.hidden_size, device=network.device, requires_grad=True)
-    optimiser = torch.optim.Adam([shift], lr=settings.rate)
-    state = before = None
+    shifts = {m: torch.zeros(network.config.hidden_size, device=network.device, requires_grad=True) for m in modules}
+    optimiser = torch.optim.Adam(shifts.values(), lr=settings.rate)
+    states, before = {}, None
 
-    def add_shift(_block, _inputs, output):
-        nonlocal state
-        if state is None:
-            state = output[0, contexts[0].site].detach().clone()
-        output = output.clone()
+    def add_shift(module, _inputs, output):
+        shifted = (output[0] if isinstance(output, tuple) else output).clone()
+        states.setdefault(module, shifted[0, contexts[0].site].detach().clone())
         for row, sentence in enumerate(sentences):
-            output[row, sentence.site] += shift
-        return output
+            shifted[row, sentence.site] += shifts.get(module, 0)
+        return (shifted, *output[1:]) if isinstance(output, tuple) else shifted
 
-    with block.register_forward_hook(add_shift):
+    with ExitStack() as hooks:
+        for module in {block, *modules}:
+            hooks.enter_context(module.register_forward_hook(add_shift))
         for step in range(settings.steps + 1):
             scores = network(tokens, attention_mask=mask, use_cache=False).logits.log_softmax(-1)
             now = scores[-1, fact.subject.site]
@@ -44,15 +48,16 @@ def plain_target(network, block, fact, settings):
             loss = (
                 -scores.gather(2, labels.clamp_min(0)[..., None])[..., 0][counted].mean()
                 + settings.kl_weight * (now.exp() * (now - before)).sum()
-                + settings.decay * shift.norm() / state.norm() ** 2
+                + settings.decay * sum(shifts[m].norm() / states[m].norm() ** 2 for m in modules)
             )
             if loss < settings.stop_loss or step == settings.steps:
                 break
             if settings.rate_unit == "state":
-                optimiser.param_groups[0]["lr"] = settings.rate * state.square().mean().sqrt().item()
+                optimiser.param_groups[0]["lr"] = settings.rate * states[block].square().mean().sqrt().item()
             optimiser.zero_grad()
             loss.backward()
             optimiser.step()
             with torch.no_grad():
-                shift *= (settings.clamp * state.norm() / shift.norm()).clamp_max(1)
-    return (state + shift).detach().cpu()
+                for module, shift in shifts.items():
+                    shift *= (settings.clamp * states[module].norm() / shift.norm()).clamp_max(1)
+    return (states[modules[0]] + shifts[modules[0]]).detach().cpu()

@@ -82,4 +82,4 @@ def test_gpt2_learns_the_facts_and_keeps_them_in_plain_transformers(tmp_path, st
     python(command, "export", tmp_path / "run", "--to", tmp_path / "model")
     scorer, text = SAMPLE.parents[1] / "tests/plain_scoring.py", next(store.glob("text/*/text.parquet"))
     figures = json.loads(python(scorer, tmp_path / "model", SAMPLE, 12, text).stdout)
-    assert figures == pytest.approx(report["after"], rel=1e-4)
+    assert figures == pytest.approx({name: report["after"][name] for name in figures}, rel=1e-4)

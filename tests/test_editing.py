@@ -34,17 +34,20 @@ def editor_for(model, **values):
     return RoundEditor(model, make_settings({"solve.strength": 1e-3} | values), moments, PREFIXES)
 
 
-@pytest.mark.parametrize("schedule", ["reference", "fast"])
-def test_the_packed_search_equals_the_plain_one(any_tiny, sample_facts, schedule):
-    settings = make_settings({"targets": {"schedule": schedule, "steps": 7}}).targets
+@pytest.mark.parametrize(
+    ("schedule", "method", "layer"),
+    [("reference", "memit", 1), ("fast", "memit", 0), ("fast", "rome", 2), ("fast", "pmet", 1), ("fast", "pmet", 0)],
+)
+def test_the_packed_search_equals_the_plain_one(any_tiny, sample_facts, schedule, method, layer):
+    settings = make_settings({"method": method, "targets": {"schedule": schedule, "steps": 7}}).targets
     if schedule == "reference":
         settings = settings.model_copy(update={"rate": 0.05})  # A tiny model's states are tiny too.
     facts = build_sentences(any_tiny, [fact.edit for fact in sample_facts[:3]] + AWKWARD, PREFIXES)
     # Half the facts stop early, and the others go on without them.
-    stop = search_targets(any_tiny, facts, 1, settings.model_copy(update={"steps": 3})).losses.quantile(0.4)
+    stop = search_targets(any_tiny, facts, layer, settings.model_copy(update={"steps": 3})).losses.quantile(0.4)
     settings = settings.model_copy(update={"stop_loss": stop.item()})
-    found = search_targets(any_tiny, facts, 1, settings)
-    expected = torch.stack([plain_target(any_tiny.network, any_tiny.blocks[1], fact, settings) for fact in facts])
+    found = search_targets(any_tiny, facts, layer, settings)
+    expected = torch.stack([plain_target(any_tiny, layer, fact, settings) for fact in facts])
     assert ((found.states - expected).norm(dim=1) / expected.norm(dim=1)).max() < 1e-3
     assert (found.losses < stop).any()
 
@@ -97,6 +100,24 @@ def test_a_round_takes_each_state_to_its_target_and_leaves_the_model_alone(any_t
     assert distance() == before
     with any_tiny.using(editor.weights):
         assert distance() < 0.05 * before
+
+
+def test_rome_takes_the_averaged_key_exactly_to_its_target(tiny, sample_facts):
+    edits = [fact.edit for fact in sample_facts[:3]]
+    editor = RoundEditor(tiny, make_settings({"method": "rome"}), {1: torch.eye(tiny.key_width)}, PREFIXES)
+    targets = editor.targets(edits)
+    solved = editor.solve(edits, targets)
+    with tiny.using(editor.weights_after(solved)):
+        output = tiny.mlps[1].projection(solved.keys[1][-1, 0])
+    torch.testing.assert_close(output.cpu(), targets.states[-1], atol=1e-4, rtol=0)
+
+
+def test_pmet_divides_the_mlps_error_by_the_root_of_the_layers_left(tiny, sample_facts):
+    edits, editor = [sample_facts[0].edit], editor_for(tiny, method="pmet")
+    targets = editor.targets(edits)
+    key, _ = plain_reading(tiny, build_sentences(tiny, edits, PREFIXES)[0].contexts[0], 2, 2)
+    expected = (targets.states.to(key) - tiny.mlps[2].projection(key)) / 2**0.5
+    torch.testing.assert_close(editor.solve(edits, targets).updates[0].outputs, expected, atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize(("model", "moves"), [("edited", True), ("unedited", False)])

@@ -31,7 +31,7 @@ def read(source, **options):
 
 
 def test_counterfact(facts_file):
-    (fact,) = read(facts_file([counterfact(prompt="In {x}, {} lies in ")]))
+    (fact,) = read(facts_file([counterfact(prompt="In {x}, {} lies\xa0in ")]))
     assert fact.edit == Edit("In {x}, Lyon lies in", "Lyon", 8, "Peru")
     assert (fact.old_answer, fact.neighbours) == ("France", (Neighbour("Nice lies in", "France"),))
 

@@ -1,3 +1,4 @@
+import json
 import shutil
 
 import pytest
@@ -11,7 +12,7 @@ from factwright.model.sampling import sample
 from factwright.model.tokens import encode_answers, last_token_positions
 from factwright.model.tree import TokenTree, in_groups
 from tests.conftest import load
-from tests.tiny import save_tiny
+from tests.tiny import WITH_BOS, save_tiny
 
 # Few distinct tokens, so that sequences often share their openings; long enough to span several tiles.
 sequences = st.lists(st.lists(st.integers(1, 3), min_size=1, max_size=70), min_size=1, max_size=6)
@@ -90,7 +91,7 @@ def test_tokens_of_a_prompt_its_answer_and_its_subject(any_tiny):
     (text,) = encode_answers(any_tiny, [(prompt, "St. Louis")])
     (site,) = last_token_positions(any_tiny, [(prompt, prompt.index(","))])
     opening = len(any_tiny.opening)
-    assert any_tiny.opening == ([0] if any_tiny.network.config.model_type == "llama" else [])
+    assert any_tiny.opening == ([0] if any_tiny.network.config.model_type in WITH_BOS else [])
     assert 0 not in text.prompt[opening:]
     assert any_tiny.tokenizer.decode(text.answer) == " St. Louis"
     assert any_tiny.tokenizer.decode(text.prompt[opening : site + 1]) == "A <s> sign in Zürich"
@@ -104,9 +105,29 @@ def test_a_fingerprint_follows_content_and_not_the_folder(tiny, tiny_folder, tmp
         assert load(other).fingerprint != tiny.fingerprint
 
 
-def test_a_mixture_of_experts_is_refused_by_name(tmp_path):
-    with pytest.raises(InputError, match=r"mixtral.*dense MLP"):
-        load(save_tiny(tmp_path, "mixtral", intermediate_size=16, num_key_value_heads=2))
+@pytest.mark.parametrize(
+    ("architecture", "reason"),
+    [
+        ("mixtral", "one dense MLP"),
+        ("qwen2_moe", "one dense MLP"),
+        ("gemma2", "soft-capped"),
+        ("olmo2", "normalise or scale"),
+        ("gemma3_text", "normalise or scale"),
+        ("bloom", "one attention module"),
+        ("opt", "one stack of blocks"),
+    ],
+)
+def test_what_would_be_edited_wrongly_is_refused_by_name(tmp_path, architecture, reason):
+    small = {"intermediate_size": 16, "num_key_value_heads": 2, "head_dim": 8, "moe_intermediate_size": 8}
+    with pytest.raises(InputError, match=f"{architecture} model.*{reason}"):
+        load(save_tiny(tmp_path, architecture, **small))
+
+
+def test_quantised_weights_are_refused_by_name(tiny_folder, tmp_path):
+    path = shutil.copytree(tiny_folder, tmp_path / "small") / "config.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"quantization_config": {"quant_method": "gptq"}}))
+    with pytest.raises(InputError, match="quantised"):
+        load(path.parent)
 
 
 def test_pickled_weights_are_never_loaded(tiny, tiny_folder, tmp_path):

@@ -96,7 +96,7 @@ def test_targets(case, monkeypatch):
     assert relative_error(targets.states, case.expected["targets.round1"], dim=1) < 1e-4
 
 
-@pytest.mark.parametrize(("method", "tolerance"), [("memit", 2e-3)])
+@pytest.mark.parametrize(("method", "tolerance"), [("memit", 2e-3), ("alphaedit", 1e-2)])
 def test_weights_after_each_of_two_rounds(case, method, tolerance):
     editor = editor_for(case, method)
     for number, edits in enumerate([case.edits[:3], case.edits[3:]], start=1):

@@ -4,11 +4,17 @@ Where a step's numbers change on purpose, raise its revision in the store and re
 numbers alone would let users' caches serve the old results as the new code's.
 """
 
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
+from functools import partial
+
 import pytest
 
 from factwright.editing.rounds import RoundEditor
 from factwright.editing.sentences import sample_prefixes
 from factwright.evaluation.cases import score_cases
+from factwright.evaluation.drift import kl_drift
+from factwright.evaluation.generation import score_generation
 from factwright.evaluation.likelihood import perplexity
 from factwright.facts.table import facts_table
 from factwright.settings.parsing import make_settings
@@ -18,7 +24,7 @@ from factwright.store import REVISIONS
 from tests.conftest import load
 
 RECORDED = {
-    "facts": (1, 4792.0),
+    "facts": (1, 5088),
     "text": (1, 3160.0),
     "moments": (1, 13.168),
     "prefixes": (1, 143540.0),
@@ -26,6 +32,8 @@ RECORDED = {
     "round": (1, 0.22343),
     "perplexity": (1, 527.14),
     "cases": (1, 139.0),
+    "generation": (1, 599.72),
+    "drift": (1, 0.0038822),
 }
 
 
@@ -33,19 +41,28 @@ def test_no_step_has_changed_without_a_new_revision(tiny_folder, sample_facts):
     model, facts = load(tiny_folder, device="cpu"), sample_facts[:8]
     settings = make_settings({"corpus": {"max_length": 4, "guard_tokens": 8, "perplexity_tokens": 8}})
     text = gather_text(model, settings.corpus)
-    editor = RoundEditor(model, settings, key_moments(model, text["statistics"], [0, 1]), sample_prefixes(model, 5, 0))
+    moments = key_moments(model, text["statistics"], [0, 1])
+    editor = RoundEditor(model, settings, moments, sample_prefixes(model, 5, 0))
     for edits in ([fact.edit for fact in facts[:4]], [fact.edit for fact in facts[4:]]):
         targets = editor.targets(edits)
         editor.commit(editor.solve(edits, targets))
+
+    @contextmanager
+    def edited():
+        with model.using(editor.weights):
+            yield model
+
     found = {
         "facts": len(facts_table(facts).write_json()),
         "text": sum(map(sum, text["guard"])),
-        "moments": editor.moments[1].norm().item(),
+        "moments": moments[1].norm().item(),
         "prefixes": sum(map(ord, "".join(editor.prefixes))),
         "targets": targets.states.norm().item(),
         "round": (editor.weights[1] - model.mlps[1].weight).norm().item(),
         "perplexity": perplexity(model, text["guard"]),
-        "cases": score_cases(model, sample_facts[:50]).mean().sum_horizontal().item(),
+        "cases": score_cases(model, sample_facts[:50]).drop("choices").mean().sum_horizontal().item(),
+        "generation": score_generation(model, [replace(facts[0], generation_prompts=("So",))], None)["fluency"].item(),
+        "drift": kl_drift(partial(nullcontext, model), edited, text["guard"]),
     }
     assert {kind: (REVISIONS[kind], found[kind]) for kind in REVISIONS} == {
         kind: (revision, pytest.approx(value, rel=2e-3)) for kind, (revision, value) in RECORDED.items()

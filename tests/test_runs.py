@@ -6,6 +6,7 @@ import shutil
 import time
 
 import httpx
+import numpy as np
 import polars as pl
 import pytest
 import torch
@@ -16,6 +17,7 @@ from factwright.editing.patch import Patch
 from factwright.errors import GuardStopError, InputError
 from factwright.export import export_model
 from factwright.flows.run import run_edit
+from factwright.flows.scoring import run_evaluation
 from factwright.flows.server import prefect_api
 from factwright.settings.parsing import make_settings
 from factwright.store import Entry
@@ -60,24 +62,31 @@ def test_a_run_writes_its_files(run, tmp_path):
     run()
     report = json.loads((tmp_path / "run/metrics.json").read_bytes())
     assert " ".join(report["after"]) == (
-        "efficacy generalization specificity score answer_accuracy paraphrase_accuracy perplexity"
+        "efficacy generalization specificity score answer_accuracy paraphrase_accuracy "
+        "locality fluency consistency perplexity kl_drift"
     )
     assert list(report["seconds"]) == ["statistics", "rephrase", "edit", "evaluate"]
     assert report["after"]["perplexity"] != report["before"]["perplexity"]
     cases, rounds = (pl.read_parquet(tmp_path / f"run/{name}.parquet") for name in ("cases", "rounds"))
+    files = [*tmp_path.glob("run/*"), *tmp_path.glob("store/*/*/*")]
+    assert len({path.stat().st_mode for path in files}) == 1
     assert cases["round"].to_list() == [1, 1, 1, 2, 2, 2, 3, 3, 3]
     assert cases["efficacy_after"].mean() == report["after"]["efficacy"]
+    retention = pl.read_parquet(tmp_path / "run/retention.parquet")
+    assert retention["after_round"].to_list() == [1] * 3 + [2] * 6 + [3] * 9
+    assert retention.filter(after_round=3)["efficacy"].equals(cases["efficacy_after"])
     assert rounds["total_facts"].to_list() == [3, 6, 9]
     assert rounds["drops"].list.len().to_list() == [0, 2, 2]
 
 
-def test_a_change_recomputes_only_what_depends_on_it(run, tiny_folder, tmp_path, facts_file):
+def test_a_change_recomputes_only_what_depends_on_it(run, tiny_folder, tmp_path, facts_file, monkeypatch):
+    monkeypatch.setitem(SMALL, "evaluation.retention_facts", 0)
     assert run()["moments"] == 1
     assert run() == {}
     moved = shutil.copytree(tiny_folder, tmp_path / "moved")
     assert run({"model.name": str(moved), "hardware.batch_tokens": 99, "guard.max_ratio": 9}) == {}
-    assert run({"fusion.alpha": 3}) == {"round": 3, "perplexity": 4, "cases": 1}
-    assert run({"facts.limit": 12}) == {"facts": 1, "targets": 1, "round": 1, "perplexity": 2, "cases": 2}
+    assert run({"fusion.alpha": 3}) == {"round": 3, "perplexity": 4, "cases": 1, "drift": 1}
+    assert run({"facts.limit": 12}) == {"facts": 1, "targets": 1, "round": 1, "perplexity": 2, "cases": 2, "drift": 1}
     records = sample_records()
     records[0]["paraphrase_prompts"] = ["Editing never sees this"]
     assert run({"facts.source": str(facts_file(records))}) == {"facts": 1, "cases": 2}
@@ -92,7 +101,7 @@ def test_an_interrupted_run_goes_on_to_the_same_bits(run, tmp_path, monkeypatch)
     run(changes, "whole")
     monkeypatch.setenv("FACTWRIGHT_CACHE", str(tmp_path / "another store"))
     with monkeypatch.context() as patched:
-        patched.setattr("factwright.editing.rounds.fuse", lambda c, h, _: 1 / 0 if h.facts else (2 * c, None))
+        patched.setattr("factwright.solvers.layer.fuse", lambda c, h, _: 1 / 0 if h.facts else (2 * c, None))
         with pytest.raises(ZeroDivisionError):
             run(changes)
     built = run(changes)
@@ -151,17 +160,24 @@ def test_the_guard_keeps_the_last_good_round(run, tmp_path, monkeypatch):
 
 
 def test_non_finite_weights_stop_even_an_unguarded_run(run, tmp_path, monkeypatch):
-    monkeypatch.setattr("factwright.editing.rounds.fuse", lambda corpus, *_: (corpus * torch.nan, None))
+    monkeypatch.setattr("factwright.solvers.layer.fuse", lambda corpus, *_: (corpus * torch.nan, None))
     with pytest.raises(GuardStopError, match=r"Round 1 .*non-finite"):
         run()
     report = json.loads((tmp_path / "run/metrics.json").read_bytes())
     assert (report["facts"], report["after"]) == (0, report["before"])
 
 
-@pytest.mark.parametrize(("architecture", "dtype"), [("gpt2", torch.float32), ("llama", torch.bfloat16)])
-def test_the_exported_model_gives_the_reported_figures(run, tmp_path, store, architecture, dtype):
+@pytest.mark.parametrize(
+    ("architecture", "dtype", "method"),
+    [
+        ("gpt2", torch.float32, "specedit-rect"),
+        ("llama", torch.bfloat16, "specedit"),
+        ("qwen3", torch.float16, "prune"),
+    ],
+)
+def test_the_exported_model_gives_the_reported_figures(run, tmp_path, store, architecture, dtype, method):
     base = save_tiny(tmp_path / "base", architecture, dtype=dtype)
-    run({"model.name": str(base)})
+    run({"model.name": str(base), "method": method})
     export_model(tmp_path / "run", tmp_path / "model")
     before, after = load_file(base / "model.safetensors"), load_file(tmp_path / "model/model.safetensors")
     assert {tensor.dtype for tensor in after.values()} == {dtype}
@@ -173,7 +189,49 @@ def test_the_exported_model_gives_the_reported_figures(run, tmp_path, store, arc
     text = pl.read_parquet(next(store.glob("text/*/text.parquet"))).filter(part="perplexity")["tokens"].to_list()
     figures = plain_scoring.counterfact_metrics(network, tokenizer, sample_records()[:9])
     figures["perplexity"] = plain_scoring.perplexity(network, text)
-    assert figures == pytest.approx(json.loads((tmp_path / "run/metrics.json").read_bytes())["after"], rel=1e-5)
+    reported = json.loads((tmp_path / "run/metrics.json").read_bytes())["after"]
+    assert figures == pytest.approx({name: reported[name] for name in figures}, rel=1e-5)
+
+
+def test_evaluate_gives_a_runs_figures_from_its_patch_and_from_its_checkpoint(run, tmp_path, tiny_folder, facts_file):
+    records = [record | {"generation_prompts": ["So it is"] * 2} for record in sample_records()]
+    run({"facts.source": str(facts_file(records)), "evaluation.generation_facts": 2})
+    reported = json.loads((tmp_path / "run/metrics.json").read_bytes())["after"]
+    assert pl.read_parquet(tmp_path / "run/cases.parquet")["generated_after"].list.len().drop_nulls().to_list() == [
+        1,
+        1,
+    ]
+    export_model(tmp_path / "run", tmp_path / "model")
+    values = SMALL | {"model.name": str(tiny_folder), "facts.source": str(tmp_path / "facts.json")}
+    values["evaluation.generation_facts"] = 2
+    assert run_evaluation(str(tmp_path / "model"), values, tmp_path / "scores")["after"] == pytest.approx(reported)
+    (tmp_path / "facts.json").unlink()
+    assert run_evaluation(str(tmp_path / "run"), {}, tmp_path / "scores")["after"] == reported
+    assert run_evaluation(str(tmp_path / "run"), {"facts.source": str(SAMPLE)}, tmp_path / "scores")["facts"] == 200
+    with pytest.raises(InputError, match="also give --facts"):
+        run_evaluation(str(tmp_path / "model"), {}, tmp_path / "scores")
+    with pytest.raises(InputError, match="would be overwritten"):
+        run_evaluation(str(tmp_path / "run"), {}, tmp_path / "run")
+
+
+def test_imported_statistics_give_the_same_patch_and_another_layers_are_refused(run, tmp_path, store):
+    run(out="computed")
+    moments, folder = load_file(next(store.glob("moments/*/moments.safetensors"))), tmp_path / "npz"
+    folder.mkdir()
+
+    def save(layer, moment):
+        name = f"transformer.h.{layer}.mlp.c_proj_float32_mom2_100000.npz"
+        np.savez(folder / name, **{"mom2.mom2": moment.numpy() * 64, "mom2.count": 64, "sample_size": 100000})
+
+    save(0, moments["moment.0"])
+    with pytest.raises(InputError, match="0 files for layer 1"):
+        run({"corpus.moments": str(folder)})
+    save(1, moments["moment.0"])
+    with pytest.raises(InputError, match="does not match this model's keys at layer 1"):
+        run({"corpus.moments": str(folder)})
+    save(1, moments["moment.1"])
+    run({"corpus.moments": str(folder)})
+    assert same_tensors(tmp_path / "run/patch.safetensors", tmp_path / "computed/patch.safetensors")
 
 
 def test_export_refuses_what_would_be_wrong_or_lose_work(run, tmp_path, tiny_folder):

@@ -3,11 +3,16 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from factwright.settings.schema import FusionSettings
+from factwright.errors import InputError
+from factwright.settings.schema import FusionSettings, SolveSettings
 from factwright.solvers.drop import Drop, find_drop
+from factwright.solvers.equality import equality
 from factwright.solvers.fusion import decouple, fuse
 from factwright.solvers.history import History
+from factwright.solvers.layer import LayerSolver
 from factwright.solvers.least_squares import choose_ridge, corpus_term, least_squares
+from factwright.solvers.null_space import null_basis, null_space
+from factwright.solvers.restraint import prune, rect
 
 WIDTH = 60
 
@@ -139,3 +144,78 @@ def test_fusion_stays_definite_when_facts_share_their_keys():
     fused, drop = fuse(corpus(), history_of(keys), FusionSettings())
     assert drop.rank == 2
     assert torch.linalg.eigvalsh(fused)[0] > 1e-4
+
+
+@pytest.mark.parametrize(("decoupling", "part"), [("none", "tail"), ("none", "leading"), ("two-sided", "all")])
+def test_the_cuts_of_table_1(decoupling, part):
+    keys = fact_keys(12)
+    fused, _ = fuse(corpus(), history_of(keys), FusionSettings(alpha=1, decoupling=decoupling, history_part=part))
+    basis = torch.linalg.eigh(moment(keys)).eigenvectors[:, -12:]
+    leading = basis @ basis.T @ moment(keys)
+    kept = {"leading": leading, "tail": moment(keys) - leading, "all": moment(keys)}[part]
+    torch.testing.assert_close(fused, kept + (corpus() if decoupling == "none" else decouple(corpus(), basis, True)))
+
+
+def test_a_null_space_update_is_equation_8_and_leaves_the_corpus_alone():
+    used, keys, residuals, history = (
+        random(40, WIDTH),
+        fact_keys(3, stacked=1),
+        random(3, 7),
+        moment(fact_keys(2, seed=9)),
+    )
+    basis = null_basis(used.T @ used, 1e-6)
+    change = null_space(basis, history, keys, residuals, 10).added_to(torch.zeros(7, WIDTH).double())
+    projector, rows = basis @ basis.T, keys[:, 0].double()
+    expected = (
+        residuals.T @ rows @ projector @ ((history + rows.T @ rows) @ projector + 10 * torch.eye(WIDTH)).inverse()
+    )
+    torch.testing.assert_close(change, expected, atol=1e-6, rtol=0)
+    assert (used @ change.T).norm() < 1e-5 * (rows @ change.T).norm()
+
+
+def test_with_fusion_the_null_space_also_leaves_earlier_facts_alone():
+    def disturbance(preserve):
+        settings = SolveSettings(solver="null-space", preserve=preserve, strength=0.01, null_threshold=20)
+        solver, earlier = LayerSolver(corpus(), settings, FusionSettings()), fact_keys(8, stacked=1)
+        solver.remember(earlier)
+        update, _ = solver.solve(fact_keys(3, seed=7), random(3, 7))
+        return (earlier @ update.added_to(torch.zeros(7, WIDTH)).T).norm()
+
+    assert disturbance("fusion") < 1e-4 * disturbance("history")
+
+
+def test_an_empty_null_space_is_refused():
+    solver = LayerSolver(torch.eye(WIDTH), SolveSettings(solver="null-space", preserve="history"), FusionSettings())
+    with pytest.raises(InputError, match="null_threshold"):
+        solver.solve(fact_keys(3), random(3, 7))
+
+
+def test_a_round_of_equality_updates_is_rome_a_fact_at_a_time():
+    keys, values, weight = random(5, WIDTH)[[0, 1, 2, 1, 4]], random(5, 7, seed=1), random(7, WIDTH, seed=2)
+    together = equality(corpus(), keys, values - keys @ weight.T).added_to(weight)
+    for key, value in zip(keys, values, strict=True):
+        direction = corpus().inverse() @ key
+        weight = weight + torch.outer(value - weight @ key, direction) / (key @ direction)
+        torch.testing.assert_close(weight @ key, value)
+    torch.testing.assert_close(together, weight, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("share", [0.4, 1])
+def test_rect_keeps_the_largest_relative_changes(share):
+    weight, change = random(10, WIDTH), random(10, WIDTH, seed=1)
+    trimmed = rect(weight, weight + change, share)
+    largest = (change / weight).abs().flatten().topk(round(share * 600)).indices
+    assert set((trimmed != weight).flatten().nonzero()[:, 0].tolist()) == set(largest.tolist())
+    assert torch.equal(trimmed.flatten()[largest], (weight + change).flatten()[largest])
+    assert rect(weight, weight * torch.nan, share).isnan().all()
+
+
+def test_prune_shortens_only_the_singular_values_past_the_weights_own():
+    base = 2 * torch.eye(3, WIDTH).double()
+    left, right = torch.linalg.qr(random(3, 3)).Q, torch.linalg.qr(random(WIDTH, 3)).Q.T
+
+    def change(*values):
+        return left @ torch.tensor(values).double().diag() @ right
+
+    torch.testing.assert_close(prune(base, base + change(2 * torch.e, 1.5, 0)), base + change(3, 1.5, 0))
+    assert torch.equal(prune(base, base + change(1.9, 1, 0)), base + change(1.9, 1, 0))

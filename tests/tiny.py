@@ -14,7 +14,18 @@ SAMPLE = ROOT / "data/sample_facts.json"
 VOCABULARY = 700
 
 _LLAMA_STYLE = {"intermediate_size": 96, "num_key_value_heads": 2, "head_dim": 8}
-ARCHITECTURES = {"gpt2": {}, "llama": _LLAMA_STYLE}
+ARCHITECTURES = {
+    "gpt2": {},
+    "gptj": {"rotary_dim": 4},
+    "gpt_neox": {"intermediate_size": 96},
+    "llama": _LLAMA_STYLE,
+    "mistral": _LLAMA_STYLE | {"sliding_window": 100},
+    "qwen2": _LLAMA_STYLE | {"tie_word_embeddings": True},
+    "qwen3": _LLAMA_STYLE,
+    "gemma": _LLAMA_STYLE | {"head_dim": 16},
+    "phi": {"intermediate_size": 96},
+}
+WITH_BOS = ("llama", "mistral", "gemma")
 
 
 def sample_records():
@@ -33,7 +44,10 @@ def save_tiny(folder, architecture="gpt2", *, bos=False, dtype=torch.float32, se
     backend = Tokenizer.from_str(_trained_tokenizer())
     if bos:
         backend.post_processor = TemplateProcessing(single="<s> $A", special_tokens=[("<s>", 0)])
-    PreTrainedTokenizerFast(tokenizer_object=backend, bos_token="<s>", eos_token="<s>").save_pretrained(folder)
+    side = "left" if bos else "right"
+    PreTrainedTokenizerFast(
+        tokenizer_object=backend, bos_token="<s>", eos_token="<s>", padding_side=side
+    ).save_pretrained(folder)
     shape = {
         "vocab_size": VOCABULARY,
         "hidden_size": 32,

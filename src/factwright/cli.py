@@ -12,9 +12,10 @@ import typer
 from typer import Argument, Option
 
 from factwright.errors import FactwrightError, GuardStopError
+from factwright.settings.presets import METHODS
 
 if TYPE_CHECKING:
-    from factwright.evaluation.summary import Metrics
+    from factwright.flows.comparison import Report
 
 app = typer.Typer(
     help="Write facts into a language model's weights, and see what it cost.",
@@ -33,41 +34,58 @@ class Stage(StrEnum):
     EVALUATE = "evaluate"
 
 
+Assignments = Annotated[
+    list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any of `factwright settings`; may repeat.")
+]
+Corpus = Annotated[str | None, Option(help="self (the default), wikipedia, or a file or folder.")]
+Limit = Annotated[int | None, Option(help="Use only the first so many facts.")]
+Hparams = Annotated[Path | None, Option(help="A MEMIT or EasyEdit settings file to take the recipe from.")]
+
+
 @app.command()
 def edit(
     facts: Annotated[str, Argument(help="A CounterFact or zsRE file, or counterfact, multi_counterfact, zsre.")],
     out: Annotated[Path, Option(help="The folder for the patch and the metrics.")],
     model: Annotated[str | None, Option(help="A hub name or a folder; gpt2 by default.")] = None,
-    method: Annotated[str | None, Option(help="default, specedit, memit or memit-history.")] = None,
-    corpus: Annotated[str | None, Option(help="self (the default), wikipedia, or a file or folder.")] = None,
-    limit: Annotated[int | None, Option(help="Use only the first so many facts.")] = None,
+    method: Annotated[str | None, Option(help=", ".join(METHODS) + ".")] = None,
+    corpus: Corpus = None,
+    limit: Limit = None,
     round_size: Annotated[int | None, Option(help="Facts in each round; 100 by default.")] = None,
-    assignments: Annotated[
-        list[str] | None,
-        Option("--set", metavar="KEY=VALUE", help="Any of `factwright settings`; may repeat."),
-    ] = None,
+    hparams: Hparams = None,
+    assignments: Assignments = None,
 ) -> None:
     """Write facts into a model, round by round, and score it before and after."""
     from factwright.facts.reading import read_facts
-    from factwright.settings.parsing import make_settings, parse_assignments
+    from factwright.settings.hparams import read_hparams
+    from factwright.settings.parsing import make_settings
 
-    options = {
-        "facts.source": facts,
-        "facts.limit": limit,
-        "model.name": model,
-        "method": method,
-        "corpus.source": corpus,
-        "round_size": round_size,
-    }
-    given = {key: value for key, value in options.items() if value is not None}
-    settings = make_settings(given | parse_assignments(assignments or []))
+    given = _given(assignments, facts, limit, model, corpus, method=method, round_size=round_size)
+    settings = make_settings((read_hparams(hparams) if hparams else {}) | given)
     read_facts(settings.facts)  # A bad row is reported at once, before the seconds that torch takes to import.
 
     from factwright.flows.run import run_edit
 
     report = run_edit(settings, out)
-    _print_metrics(report["before"], report["after"])
+    _print_metrics(report)
     typer.echo(f"Wrote {report['facts']} facts to {out}. For a model folder: factwright export {out} --to PATH")
+
+
+@app.command()
+def evaluate(
+    target: Annotated[str, Argument(help="The folder that `edit` wrote, or any checkpoint.")],
+    out: Annotated[Path | None, Option(help="The folder for the figures; TARGET/evaluation by default.")] = None,
+    facts: Annotated[str | None, Option(help="The facts to score; a run's own by default.")] = None,
+    model: Annotated[str | None, Option(help="The base model; a run's own by default.")] = None,
+    corpus: Corpus = None,
+    limit: Limit = None,
+    assignments: Assignments = None,
+) -> None:
+    """Score a run or a checkpoint beside its base model."""
+    from factwright.flows.scoring import run_evaluation
+
+    out = out or Path(target if Path(target).is_dir() else ".") / "evaluation"
+    _print_metrics(run_evaluation(target, _given(assignments, facts, limit, model, corpus), out))
+    typer.echo(f"Wrote the figures to {out}.")
 
 
 @app.command()
@@ -84,12 +102,33 @@ def export(
     typer.echo(f"Wrote the model to {to}.")
 
 
+@app.command()
+def experiment(
+    file: Annotated[Path, Argument(help="A table or figure, such as experiments/table2.yaml.")],
+    out: Annotated[Path, Option(help="The folder for the table, the plot and the runs.")],
+    size: Annotated[str, Option(help="One of the sizes in the params file.")] = "gpt2",
+    params: Annotated[Path | None, Option(help="Data and sizes; the params.yaml beside FILE by default.")] = None,
+    assignments: Assignments = None,
+) -> None:
+    """Reproduce one of the paper's tables or figures."""
+    from factwright.experiments.plan import read_plan
+    from factwright.settings.parsing import parse_assignments
+
+    plan = read_plan(file, size, params or file.with_name("params.yaml"), parse_assignments(assignments or []))
+
+    from factwright.flows.experiment import run_experiment
+
+    typer.echo(f"{run_experiment(plan, out)}\nWrote table.parquet and plot.png to {out}.")
+
+
 @app.command("settings")
-def list_settings() -> None:
-    """List every setting, with its default."""
+def list_settings(hparams: Hparams = None) -> None:
+    """List every setting with its default, or the settings that another tool's file stands for."""
+    from factwright.settings.hparams import read_hparams
     from factwright.settings.reference import settings_table
 
-    typer.echo(settings_table())
+    lines = [f"{key}={value}" for key, value in read_hparams(hparams).items()] if hparams else [settings_table()]
+    typer.echo("\n".join(lines))
 
 
 @app.command()
@@ -106,14 +145,33 @@ def stage(name: Stage) -> None:
         from factwright.flows.pipeline import run_stage
 
         if report := run_stage(name, settings):
-            _print_metrics(report["before"], report["after"])
+            _print_metrics(report)
 
 
-def _print_metrics(before: "Metrics", after: "Metrics") -> None:
-    typer.echo(f"{'':20}{'before':>10}{'after':>10}")
-    for name in before:
-        cells = ("-" if value is None else f"{value:.1f}" for value in (before[name], after[name]))
-        typer.echo(f"{name.replace('_', ' '):20}" + "".join(f" {cell:>9}" for cell in cells))
+def _given(
+    assignments: list[str] | None,
+    facts: str | None,
+    limit: int | None,
+    model: str | None,
+    corpus: str | None,
+    **more: object,
+) -> dict[str, object]:
+    from factwright.settings.parsing import parse_assignments
+
+    options = {"facts.source": facts, "facts.limit": limit, "model.name": model, "corpus.source": corpus} | more
+    return {key: value for key, value in options.items() if value is not None} | parse_assignments(assignments or [])
+
+
+def _print_metrics(report: "Report") -> None:
+    typer.echo(f"{'':20}{'before':>10}{'after':>10}   95% interval")
+    for name, before in report["before"].items():
+        after, interval = report["after"][name], report["intervals"]["after"].get(name)
+        if before is not None or after is not None:
+            digits = 3 if name == "kl_drift" else 1
+            cells = "".join(f" {'-' if value is None else f'{value:.{digits}f}':>9}" for value in (before, after))
+            typer.echo(
+                f"{name.replace('_', ' '):20}{cells}" + ("   {:.1f} to {:.1f}".format(*interval) if interval else "")
+            )
 
 
 def main() -> None:

@@ -7,8 +7,12 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from factwright.errors import InputError
+
+if TYPE_CHECKING:
+    import polars as pl
 
 
 @contextmanager
@@ -18,11 +22,19 @@ def replacing(path: Path) -> Iterator[Path]:
     temporary = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
         yield temporary
+        share_like_folder(temporary)
         temporary.replace(path)
     finally:
         if temporary.is_dir():
             shutil.rmtree(temporary)
         temporary.unlink(missing_ok=True)
+
+
+def share_like_folder(path: Path) -> None:
+    """Let whoever may read a file's folder read the file: safetensors writes for the owner alone."""
+    for file in visible_files(path):
+        if file.suffix == ".safetensors" or ".safetensors." in file.name:
+            file.chmod(file.stat().st_mode | file.parent.stat().st_mode & 0o044)
 
 
 def check_writable(folder: Path) -> None:
@@ -35,6 +47,12 @@ def check_writable(folder: Path) -> None:
 def write_json(path: Path, content: object) -> None:
     with replacing(path) as temporary:
         temporary.write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
+
+
+def write_table(path: Path, table: "pl.DataFrame") -> None:
+    """As parquet, or as CSV where the name ends so."""
+    with replacing(path) as temporary:
+        (table.write_csv if path.suffix == ".csv" else table.write_parquet)(temporary)
 
 
 def file_digest(path: Path) -> str:

@@ -7,6 +7,7 @@ be installed anywhere. This runs at every `dvc repro`, so it imports nothing hea
 from pathlib import Path
 
 from factwright.files import write_json
+from factwright.settings.presets import ONE_LAYER_METHODS
 from factwright.settings.schema import Settings
 from factwright.store import REVISIONS, source_key
 
@@ -14,19 +15,28 @@ STAMPS = Path("data/stamps")
 
 
 def write_stamps(settings: Settings) -> None:
-    def stamp(name: str, kinds: list[str], *sources: str | None) -> None:
+    def stamp(name: str, kinds: list[str], *sources: str | None, **more: object) -> None:
         content = {
             "revisions": {kind: REVISIONS[kind] for kind in kinds},
             "sources": [source and source_key(source) for source in sources],
-        }
+        } | more
         write_json(STAMPS / f"{name}.json", content)
 
     stamp("facts", ["facts"], settings.facts.source)
+    # Of the method, the statistics depend only on whether it edits a single layer.
     stamp(
         "statistics",
         ["text", "moments"],
         settings.model.name,
         settings.corpus.source,
         settings.corpus.heldout,
+        settings.corpus.moments,
+        one_layer=settings.method in ONE_LAYER_METHODS,
     )
-    stamp("rounds", ["prefixes", "targets", "round", "perplexity", "cases"], settings.model.name)
+    stamp("rounds", ["prefixes", "targets", "round", "perplexity"], settings.model.name)
+    stamp(
+        "evaluation",
+        ["perplexity", "cases", "generation", "drift"],
+        settings.model.name,
+        settings.evaluation.references,
+    )

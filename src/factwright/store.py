@@ -12,7 +12,7 @@ from filelock import FileLock
 from platformdirs import user_cache_path
 
 from factwright.errors import InputError
-from factwright.files import file_digest, visible_files, write_json
+from factwright.files import file_digest, share_like_folder, visible_files, write_json
 from factwright.settings.presets import NAMED_CORPORA
 
 FORMAT_VERSION = 1
@@ -29,6 +29,8 @@ REVISIONS = {
     "round": 1,
     "perplexity": 1,
     "cases": 1,
+    "generation": 1,
+    "drift": 1,
 }
 
 
@@ -106,6 +108,7 @@ class Entry:
                 shutil.rmtree(leftover, ignore_errors=True)
             partial.mkdir()
             write(partial)
+            share_like_folder(partial)
             write_json(partial / MANIFEST, self._manifest(partial))
             partial.rename(self.folder)
 

@@ -4,35 +4,44 @@ from collections.abc import Sequence
 
 from factwright.errors import InputError
 from factwright.evaluation.cases import questions
+from factwright.evaluation.references import reference_files
 from factwright.facts.record import Fact
 from factwright.model.language_model import LanguageModel
 from factwright.model.loading import load_config
+from factwright.model.structure import shape_of
 from factwright.model.tokens import encode_answers
-from factwright.settings.presets import NAMED_CORPORA, default_layers
+from factwright.settings.parsing import fit_to_shape
+from factwright.settings.presets import NAMED_CORPORA
 from factwright.settings.schema import Settings
 from factwright.statistics.documents import corpus_files
+from factwright.statistics.imported import find_npz
 
 # Room for a sampled prefix: ten tokens and a full stop, which may grow when tokenised again.
 _PREFIX_ROOM = 16
 
 
-def check_sources(settings: Settings) -> None:
-    """The corpus is there, and the model has the layers. No weights are read."""
+def fit_to_model(settings: Settings) -> Settings:
+    """The settings with their model's defaults, once the files and layers that they name are known to be there.
+
+    No weights are read.
+    """
     for source in (settings.corpus.source, settings.corpus.heldout):
         if source and source not in NAMED_CORPORA:
             corpus_files(source)
-    choose_layers(settings, load_config(settings.model).num_hidden_layers)
-
-
-def choose_layers(settings: Settings, depth: int) -> tuple[int, ...]:
-    layers = settings.layers or default_layers(depth)
+    shape = shape_of(load_config(settings.model))
+    settings = fit_to_shape(settings, shape)
     # After the last block no attention is left to carry the subject's state to the answer.
-    if layers[-1] >= depth - 1:
+    if (highest := max(settings.layers)) >= shape.depth - 1:
         raise InputError(
-            f"layers: {layers[-1]} is out of range. {settings.model.name} has blocks 0 to {depth - 1}, and "
-            f"an edit in the last cannot reach the answer; choose from 0 to {depth - 2}."
+            f"layers: {highest} is out of range. {settings.model.name} has blocks 0 to {shape.depth - 1}, and "
+            f"an edit in the last cannot reach the answer; choose from 0 to {shape.depth - 2}."
         )
-    return layers
+    if settings.corpus.moments:
+        for layer in settings.layers:
+            find_npz(settings.corpus.moments, layer)
+    if settings.evaluation.references and settings.evaluation.generation_facts:
+        reference_files(settings.evaluation.references)
+    return settings
 
 
 def check_facts(model: LanguageModel, facts: Sequence[Fact], settings: Settings) -> None:

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from factwright.editing.sentences import SENTENCES, FactSentences
 from factwright.model.language_model import LanguageModel
-from factwright.model.passes import keys_at, states_after
+from factwright.model.passes import Part, keys_at, outputs_at, states_after
 from factwright.model.tree import TokenTree, in_groups
 
 
@@ -26,13 +26,13 @@ class KeyReader:
 
         self.groups = [_Group(model, group, count) for group in in_groups(facts, tokens, model.batch_tokens)]
 
-    def read(self, layer: int, target_layer: int) -> tuple[Tensor, Tensor]:
-        """Keys at `layer` [facts, stacked, key] and the bare prompts' h at `target_layer` [facts, state].
+    def read(self, layer: int, target_layer: int, part: Part = "block") -> tuple[Tensor, Tensor]:
+        """Keys at `layer` [facts, stacked, key], and the bare prompts' output at `target_layer` [facts, state].
 
         Call it for each layer in turn, lowest first, with the updates so far in the model.
         """
         keys, states = (
-            torch.cat(parts) for parts in zip(*(g.read(layer, target_layer) for g in self.groups), strict=True)
+            torch.cat(parts) for parts in zip(*(g.read(layer, target_layer, part) for g in self.groups), strict=True)
         )
         if self.stacked == 1 and keys.shape[1] > 1:
             keys = (keys[:, :1] + keys[:, 1:].mean(1, keepdim=True)) / 2
@@ -53,11 +53,11 @@ class _Group:
         self.states: Tensor | None = None
 
     @torch.no_grad()
-    def read(self, layer: int, target_layer: int) -> tuple[Tensor, Tensor]:
+    def read(self, layer: int, target_layer: int, part: Part) -> tuple[Tensor, Tensor]:
         if layer > self.start:
             self.states = states_after(self.model, self.batch, layer - 1, self.start, self.states)
             self.start = layer
         keys = keys_at(self.model, self.batch, [layer], layer, self.states)[layer]
         bare = None if self.states is None else self.states[: self.bare_count]
-        reached = states_after(self.model, self.bare_batch, target_layer, layer, bare)
+        reached = outputs_at(self.model, self.bare_batch, target_layer, layer, bare)[part]
         return keys[self.sites], reached[self.sites[:, 0]]

@@ -1,10 +1,12 @@
 """The change to a base model, kept as each round's low-rank factors and replayed in order."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
@@ -14,6 +16,7 @@ from factwright.errors import InputError, first_line
 from factwright.files import replacing
 from factwright.model.language_model import LanguageModel, Weights
 from factwright.solvers.least_squares import Update
+from factwright.solvers.restraint import Restraint
 
 FORMAT_VERSION = 1
 PATCH_FILE = "patch.safetensors"
@@ -26,6 +29,8 @@ class PatchHeader:
     base_revision: str | None
     base_fingerprint: str
     layers: list[int]
+    restraint: Literal["none", "rect", "prune"]
+    rect_share: float
     round_keys: list[str]
     round_sizes: list[int]
     recipe: dict[str, Any]
@@ -39,15 +44,33 @@ class Patch:
 
     def weights(self, model: LanguageModel, last_round: int | None = None) -> Weights:
         """The edited matrices after a round, counted from 1; after all of them by default."""
+        (weights,) = deque(islice(self._sums(model), None if last_round is None else last_round + 1), maxlen=1)
+        return self._finished(model, weights)
+
+    def replay(self, model: LanguageModel) -> Iterator[Weights]:
+        """The edited matrices after each round in turn."""
+        return (self._finished(model, weights) for weights in islice(self._sums(model), 1, None))
+
+    def _sums(self, model: LanguageModel) -> Iterator[Weights]:
+        """The base matrices, and then each round added."""
         if model.weights_fingerprint != self.header.base_fingerprint:
             raise InputError(
                 f"This patch was made for other weights: those that {self.header.base_name} had then. "
                 "Give that model with --model, or run the edit again on the present one."
             )
         weights = model.base_weights(self.header.layers)
-        for updates in self.rounds[:last_round]:
-            weights = {layer: updates[layer].added_to(weight) for layer, weight in weights.items()}
-        return weights
+        yield weights
+        for updates in self.rounds:
+            weights = {layer: self._restraint.add(weight, updates[layer]) for layer, weight in weights.items()}
+            yield weights
+
+    def _finished(self, model: LanguageModel, weights: Weights) -> Weights:
+        bases = model.base_weights(self.header.layers)
+        return {layer: self._restraint.finish(base, weights[layer]) for layer, base in bases.items()}
+
+    @property
+    def _restraint(self) -> Restraint:
+        return Restraint(self.header.restraint, self.header.rect_share)
 
     def save(self, path: Path) -> None:
         tensors: dict[str, Tensor] = {}

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 from torch import Tensor
 
@@ -11,11 +10,12 @@ from factwright.editing.sentences import build_sentences
 from factwright.editing.targets import Targets, search_targets
 from factwright.facts.record import Edit
 from factwright.model.language_model import LanguageModel, Weights
+from factwright.model.passes import Part
 from factwright.settings.schema import Settings
 from factwright.solvers.drop import Drop
-from factwright.solvers.fusion import fuse
-from factwright.solvers.history import History
-from factwright.solvers.least_squares import Update, choose_ridge, corpus_term, least_squares
+from factwright.solvers.layer import LayerSolver
+from factwright.solvers.least_squares import Update
+from factwright.solvers.restraint import Restraint
 
 
 @dataclass(frozen=True)
@@ -35,10 +35,11 @@ class RoundEditor:
     def __init__(
         self, model: LanguageModel, settings: Settings, moments: Mapping[int, Tensor], prefixes: Sequence[str]
     ) -> None:
-        self.model, self.settings, self.moments, self.prefixes = model, settings, moments, prefixes
+        self.model, self.settings, self.prefixes = model, settings, prefixes
         self.layers = sorted(moments)
         self.weights: Weights = model.base_weights(self.layers)
-        self.history = {layer: History(model.key_width) for layer in self.layers}
+        self.solvers = {layer: LayerSolver(moments[layer], settings.solve, settings.fusion) for layer in self.layers}
+        self.restraint = Restraint(settings.solve.restraint, settings.solve.rect_share)
 
     def targets(self, edits: Sequence[Edit]) -> Targets:
         settings = self.settings.targets
@@ -47,40 +48,34 @@ class RoundEditor:
             return search_targets(self.model, sentences, self.layers[-1], settings)
 
     def solve(self, edits: Sequence[Edit], targets: Targets) -> Round:
-        """Lowest layer first, each taking an equal share of what still separates h from its target."""
-        sentences = build_sentences(self.model, edits, self.prefixes)
-        reader = KeyReader(self.model, sentences, self.settings.solve.stacked_keys)
-        definite = self.settings.solve.preserve != "fusion" or self.settings.fusion.decoupling == "two-sided"
+        """Lowest layer first, each taking its share of what still separates h from its target."""
+        settings, last = self.settings.solve, self.layers[-1]
+        part: Part = "block" if self.settings.targets.site == "block" else "mlp"
+        reader = KeyReader(self.model, build_sentences(self.model, edits, self.prefixes), settings.stacked_keys)
         weights = dict(self.weights)
         updates, keys, drops = {}, {}, {}
         for done, layer in enumerate(self.layers):
             with self.model.using(weights):
-                keys[layer], states = reader.read(layer, self.layers[-1])
-            residuals = (targets.states.to(states) - states) / (len(self.layers) - done)
-            preserved, drop = self._preserved(layer)
-            updates[layer] = least_squares(preserved, keys[layer], residuals, definite)
+                keys[layer], states = reader.read(layer, last, part)
+                if settings.solver == "equality" and part == "mlp" and layer == last:
+                    # The constraint W k = v is on the averaged key, so W k is that key's, not the bare prompt's.
+                    states = self.model.mlps[layer].projection(keys[layer].mean(1))
+            shares = (len(self.layers) - done) ** (0.5 if settings.spread == "root" else 1)
+            updates[layer], drop = self.solvers[layer].solve(keys[layer], (targets.states.to(states) - states) / shares)
             weights[layer] = updates[layer].added_to(weights[layer])
             if drop:
                 drops[layer] = drop
         return Round(updates, keys, drops)
 
     def weights_after(self, solved: Round) -> Weights:
-        return {layer: solved.updates[layer].added_to(weight) for layer, weight in self.weights.items()}
+        """What would be measured and exported if the round were committed."""
+        base = self.model.base_weights(self.layers)
+        return {layer: self.restraint.finish(base[layer], weight) for layer, weight in self._added(solved).items()}
 
     def commit(self, solved: Round) -> None:
-        self.weights = self.weights_after(solved)
-        if self.settings.solve.preserve != "corpus":
-            for layer, history in self.history.items():
-                history.add(solved.keys[layer].to(self.model.device))
+        self.weights = self._added(solved)
+        for layer, solver in self.solvers.items():
+            solver.remember(solved.keys[layer].to(self.model.device))
 
-    @cached_property
-    def _ridges(self) -> dict[int, float]:
-        least = self.settings.solve.ridge
-        return {layer: choose_ridge(moment.to(self.model.device), least) for layer, moment in self.moments.items()}
-
-    def _preserved(self, layer: int) -> tuple[Tensor, Drop | None]:
-        solve, history = self.settings.solve, self.history[layer]
-        corpus = corpus_term(self.moments[layer].to(self.model.device), solve.strength, self._ridges[layer])
-        if solve.preserve == "fusion":
-            return fuse(corpus, history, self.settings.fusion)
-        return (corpus.add_(history.moment()) if history.facts else corpus), None
+    def _added(self, solved: Round) -> Weights:
+        return {layer: self.restraint.add(weight, solved.updates[layer]) for layer, weight in self.weights.items()}

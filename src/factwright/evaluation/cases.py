@@ -25,13 +25,21 @@ def questions(fact: Fact) -> list[tuple[str, str]]:
 
 
 def score_cases(model: LanguageModel, facts: Sequence[Fact]) -> pl.DataFrame:
-    """A row for each fact, and a column for each of CASE_METRICS."""
+    """A row for each fact: CASE_METRICS, and the model's first `choices` along each neighbour's answer."""
     pairs = list(dict.fromkeys(pair for fact in facts for pair in questions(fact)))
     texts = encode_answers(model, pairs)
     by_text = likelihoods(model, texts, "Scoring facts")
     found = {pair: by_text[text] for pair, text in zip(pairs, texts, strict=True)}
-    schema = pl.Schema(dict.fromkeys(CASE_METRICS, pl.Float64()))
-    return pl.DataFrame([_score(fact, found) for fact in facts], schema)
+    choices = [[list(found[other.prompt, other.answer].choices) for other in fact.neighbours] for fact in facts]
+    scores = pl.DataFrame([_score(fact, found) for fact in facts], pl.Schema(dict.fromkeys(CASE_METRICS, pl.Float64())))
+    return scores.with_columns(pl.Series("choices", choices, pl.List(pl.List(pl.Int32))))
+
+
+def with_locality(cases: pl.DataFrame, unedited: pl.DataFrame) -> pl.DataFrame:
+    """`choices` replaced by the share of each fact's neighbours for which they are the unedited model's."""
+    pairs = zip(cases["choices"].to_list(), unedited["choices"].to_list(), strict=True)
+    locality = [_percent(a == b for a, b in zip(now, before, strict=True)) for now, before in pairs]
+    return cases.with_columns(pl.Series("choices", locality, pl.Float64)).rename({"choices": "locality"})
 
 
 def _score(fact: Fact, found: Mapping[tuple[str, str], Likelihood]) -> dict[str, float | None]:

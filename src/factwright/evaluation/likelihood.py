@@ -18,6 +18,8 @@ class Likelihood:
     """The mean over the answer's tokens."""
     accuracy: float
     """The share of them that are the model's first choice. At 1, greedy decoding gives the answer."""
+    choices: tuple[int, ...]
+    """Those first choices."""
 
 
 @torch.no_grad()
@@ -42,9 +44,9 @@ def likelihoods(
             scores = logits[reads, tokens] - best[reads]
             # Log-softmax in place: the logits are by far the largest tensor of the pass.
             scores -= logits.sub_(best[:, None]).exp_().sum(-1).log()[reads]
-            results = torch.stack([scores, choices[reads] == tokens]).double().cpu()
+            results = torch.stack([scores, choices[reads] == tokens, choices[reads].double()]).double().cpu()
             for text, part in zip(group, results.split([len(text.answer) for text in group], 1), strict=True):
-                found[text] = Likelihood(*part.mean(1).tolist())
+                found[text] = Likelihood(part[0].mean().item(), part[1].mean().item(), tuple(part[2].long().tolist()))
             bar.update(sum(new_tokens[text] for text in group))
     return found
 

@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, AliasPath, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from factwright.facts.record import Edit, Fact, Neighbour
 
@@ -15,10 +15,15 @@ def _unwrap(answer: object) -> object:
     return answer.get("str") if isinstance(answer, dict) else answer
 
 
-Text = Annotated[str, Field(min_length=1, max_length=MAX_CHARACTERS)]
+def _plain_spaces(text: str) -> str:
+    """A no-break space, as pasted from a web page, looks like a space and gives other tokens."""
+    return text.replace("\N{NO-BREAK SPACE}", " ")
+
+
+Text = Annotated[str, Field(min_length=1, max_length=MAX_CHARACTERS), AfterValidator(_plain_spaces)]
 Answer = Annotated[Text, BeforeValidator(_unwrap)]
 Texts = Annotated[list[Text], Field(max_length=MAX_TEST_PROMPTS)]
-OptionalText = Annotated[str, Field(max_length=MAX_CHARACTERS)] | None
+OptionalText = Annotated[str, Field(max_length=MAX_CHARACTERS), AfterValidator(_plain_spaces)] | None
 
 
 class _Record(BaseModel):
@@ -29,6 +34,8 @@ class _Rewrite(_Record):
     prompt: Text
     subject: Text
     target_new: Answer
+    relation_id: OptionalText = None
+    target_id: Annotated[OptionalText, Field(validation_alias=AliasPath("target_new", "id"))] = None
     target_true: Annotated[OptionalText, BeforeValidator(_unwrap)] = None
 
 
@@ -36,6 +43,7 @@ class _CounterFact(_Record):
     requested_rewrite: _Rewrite
     paraphrase_prompts: Texts | None = None
     neighborhood_prompts: Texts | None = None
+    generation_prompts: Texts | None = None
 
     def fact(self, row: int) -> Fact:
         rewrite = self.requested_rewrite
@@ -51,6 +59,8 @@ class _CounterFact(_Record):
             old,
             tuple(self.paraphrase_prompts or ()),
             tuple(Neighbour(prompt, old) for prompt in self.neighborhood_prompts or ()) if old else (),
+            generation_prompts=tuple(dict.fromkeys(self.generation_prompts or ())),
+            topic=f"{rewrite.relation_id}/{rewrite.target_id}" if rewrite.relation_id and rewrite.target_id else None,
         )
 
 

@@ -1,18 +1,14 @@
 """Finding a facts file, by path or by name, and reading it."""
 
 import json
-import os
 from pathlib import Path
 
-import pooch
-
-from factwright.errors import InputError, first_line
+from factwright.errors import InputError
+from factwright.facts.downloads import download
 from factwright.facts.layouts import parse_record
 from factwright.facts.record import Fact
 from factwright.settings.schema import FactSettings
-from factwright.store import store_folder
 
-DATA_URL = "https://memit.baulab.info/data/dsets"
 DATA_SETS = {
     "counterfact": "counterfact.json",
     "multi_counterfact": "multi_counterfact.json",
@@ -31,13 +27,7 @@ def locate_facts(source: str) -> Path:
             f"There is no facts file {source}. Give the path of a JSON file, or one of the names "
             f"{', '.join(DATA_SETS)}."
         )
-    url = f"{os.environ.get('FACTWRIGHT_DATA_URL', DATA_URL).rstrip('/')}/{DATA_SETS[source]}"
-    try:
-        return Path(pooch.retrieve(url, None, path=store_folder() / "downloads", progressbar=True))
-    except OSError as error:
-        raise InputError(
-            f"Cannot download {url}: {first_line(error)}. Fetch the file another way and give its path."
-        ) from error
+    return download(DATA_SETS[source])
 
 
 def read_facts(settings: FactSettings) -> list[Fact]:

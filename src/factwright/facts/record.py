@@ -36,3 +36,6 @@ class Fact:
     neighbours: tuple[Neighbour, ...] = ()
     scoring: Literal["preference", "tokens"] = "preference"
     """CounterFact asks which of two answers is likelier; zsRE counts the answer's tokens that come out."""
+    generation_prompts: tuple[str, ...] = ()
+    topic: str | None = None
+    """The ids of the relation and the new answer, as `P17/Q419`, under which reference texts are filed."""

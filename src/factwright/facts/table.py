@@ -6,7 +6,10 @@ from pathlib import Path
 
 import polars as pl
 
+from factwright.errors import InputError
 from factwright.facts.record import Edit, Fact, Neighbour
+
+FACTS_FILE = "facts.parquet"
 
 _SCHEMA = pl.Schema(
     {
@@ -19,6 +22,8 @@ _SCHEMA = pl.Schema(
         "paraphrases": pl.List(pl.String()),
         "neighbours": pl.List(pl.Struct({"prompt": pl.String(), "answer": pl.String()})),
         "scoring": pl.String(),
+        "generation_prompts": pl.List(pl.String()),
+        "topic": pl.String(),
     }
 )
 
@@ -32,6 +37,8 @@ def facts_table(facts: Sequence[Fact]) -> pl.DataFrame:
 
 
 def read_facts_table(path: Path) -> list[Fact]:
+    if not path.is_file():
+        raise InputError(f"There is no {path}. Name a file with --facts, or run the edit again.")
     return [
         Fact(
             row["row"],
@@ -40,6 +47,8 @@ def read_facts_table(path: Path) -> list[Fact]:
             tuple(row["paraphrases"]),
             tuple(Neighbour(**neighbour) for neighbour in row["neighbours"]),
             row["scoring"],
+            tuple(row["generation_prompts"]),
+            row["topic"],
         )
         for row in pl.read_parquet(path).iter_rows(named=True)
     ]

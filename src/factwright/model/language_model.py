@@ -11,7 +11,7 @@ from transformers import PreTrainedModel, PreTrainedTokenizerFast
 
 from factwright.model.fingerprints import behaviour_fingerprint, weights_fingerprint
 from factwright.model.kernels import stand_ins
-from factwright.model.structure import find_blocks, find_mlp
+from factwright.model.structure import find_attention, find_blocks, find_mlp
 
 Weights = Mapping[int, Tensor]
 """MLP output matrices by layer, each [state, key]."""
@@ -32,6 +32,7 @@ class LanguageModel:
         self.batch_tokens = batch_tokens
         self.checkpoint_dtype = checkpoint_dtype
         self.blocks = find_blocks(network)
+        self.attentions = [find_attention(network, block) for block in self.blocks]
         self.mlps = [find_mlp(network, block) for block in self.blocks]
         self.key_width = self.mlps[0].weight.shape[1]
         self.device = network.device

@@ -19,7 +19,7 @@ from transformers.utils.logging import set_tqdm_hook
 
 from factwright.errors import InputError, first_line
 from factwright.model.language_model import LanguageModel
-from factwright.model.passes import logits_at, states_after
+from factwright.model.passes import logits_at, shifted, states_after
 from factwright.model.structure import unsupported
 from factwright.model.tree import TokenTree
 from factwright.settings.schema import HardwareSettings, ModelSettings
@@ -32,7 +32,10 @@ def load_config(settings: ModelSettings) -> PreTrainedConfig:
         )
     if getattr(config, "quantization_config", None):
         raise InputError(f"Cannot edit {settings.name}: it is quantised. Use the unquantised model.")
-    if not getattr(config, "num_hidden_layers", None) or config.is_encoder_decoder:
+    if (
+        not all(getattr(config, size, None) for size in ("num_hidden_layers", "hidden_size"))
+        or config.is_encoder_decoder
+    ):
         raise InputError(f"Cannot edit {settings.name}: it is not a plain causal language model, such as gpt2.")
     return config
 
@@ -59,7 +62,7 @@ def load_model(settings: ModelSettings, hardware: HardwareSettings) -> LanguageM
     checkpoint_dtype = network.dtype
     network.to(device, torch.float32).eval().requires_grad_(False)
     model = LanguageModel(network, tokenizer, hardware.batch_tokens, checkpoint_dtype)
-    check_packing(model)
+    _check_passes(model)
     return model
 
 
@@ -72,20 +75,27 @@ def pinned(settings: ModelSettings) -> ModelSettings:
 
 
 @torch.no_grad()
-def check_packing(model: LanguageModel) -> None:
-    """Refuse a model whose packed, partial passes do not give what its own forward pass gives."""
+def _check_passes(model: LanguageModel) -> None:
+    """Refuse a model whose packed, partial passes do not give what its own forward pass gives.
+
+    Nor may a block rescale its MLP's output, since the solves take an update to reach the state unchanged.
+    """
     sequences = [[3, 4, 5, 6], [3, 4, 7, 8]]
     expected = model.network(torch.tensor(sequences, device=model.device), use_cache=False).logits[:, -1]
     tree = TokenTree(sequences)
     batch = tree.batch(model.device)
     rows = torch.tensor([path[-1] for path in tree.paths], device=model.device)
     try:
-        found = logits_at(model, batch, rows, start=1, states=states_after(model, batch, 0))
+        states = states_after(model, batch, 0)
+        found = logits_at(model, batch, rows, start=1, states=states)
     except (NotImplementedError, RuntimeError, TypeError) as error:
         raise unsupported(model.network, f"it cannot run on packed tokens ({first_line(error)})") from error
     # Rounding differs by about 1e-6 of the logits' spread; attending to a wrong token, by 1e-2 or more.
     if not (found - expected).std() <= 1e-3 * expected.std():
         raise unsupported(model.network, "it gives other logits on packed tokens")
+    with shifted(model, 0, {"mlp": states}):
+        if not (states_after(model, batch, 0) - 2 * states).norm() <= 1e-3 * states.norm():
+            raise unsupported(model.network, "its blocks normalise or scale the MLP's output")
 
 
 def _choose_device(name: str) -> torch.device:

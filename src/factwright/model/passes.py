@@ -4,10 +4,10 @@ Every pass goes through the network's own `forward`, so embeddings, rotary posit
 are transformers'. With `start`, the blocks below it are skipped and `states` [tokens, state] enter there.
 """
 
-from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 from torch import Tensor, nn
 
@@ -28,19 +28,45 @@ class _Skipped(nn.Module):
         return self.states
 
 
+Part = Literal["attention", "mlp", "block"]
+
+
+def outputs_at(
+    model: LanguageModel, batch: Batch, layer: int, start: int = 0, states: Tensor | None = None
+) -> dict[Part, Tensor]:
+    """The outputs of block `layer` and of its two parts: [tokens, state] each."""
+    found = {}
+
+    def keep(part: Part, _module: nn.Module, _inputs: Any, output: Any) -> None:
+        found[part] = (output[0] if part == "attention" else output).squeeze(0)
+        if part == "block":
+            raise _Finished
+
+    with ExitStack() as hooks, suppress(_Finished):
+        for part, module in _parts(model, layer).items():
+            hooks.enter_context(module.register_forward_hook(partial(keep, part)))
+        _forward(model, batch, start, states)
+    return found
+
+
 def states_after(
     model: LanguageModel, batch: Batch, layer: int, start: int = 0, states: Tensor | None = None
 ) -> Tensor:
     """The output of block `layer`: [tokens, state]."""
-    found = []
+    return outputs_at(model, batch, layer, start, states)["block"]
 
-    def keep(_block: nn.Module, _inputs: Any, output: Tensor) -> None:
-        found.append(output[0])
-        raise _Finished
 
-    with model.blocks[layer].register_forward_hook(keep), suppress(_Finished):
-        _forward(model, batch, start, states)
-    return found[0]
+@contextmanager
+def shifted(model: LanguageModel, layer: int, shifts: Mapping[Part, Tensor]) -> Iterator[None]:
+    """Passes inside add each shift [tokens, state] to the output of its part of the block."""
+
+    def add(part: Part, _module: nn.Module, _inputs: Any, output: Any) -> Any:
+        return (output[0] + shifts[part], *output[1:]) if part == "attention" else output + shifts[part]
+
+    with ExitStack() as hooks:
+        for part in shifts:
+            hooks.enter_context(_parts(model, layer)[part].register_forward_hook(partial(add, part)))
+        yield
 
 
 def keys_at(
@@ -74,6 +100,10 @@ def logits_at(model: LanguageModel, batch: Batch, rows: Tensor, start: int = 0, 
     last = model.mlps[-1].module
     with last.register_forward_pre_hook(narrow), last.register_forward_hook(widen):
         return _forward(model, batch, start, states, logits_to_keep=rows).flatten(0, 1)
+
+
+def _parts(model: LanguageModel, layer: int) -> dict[Part, nn.Module]:
+    return {"attention": model.attentions[layer], "mlp": model.mlps[layer].projection, "block": model.blocks[layer]}
 
 
 def _forward(model: LanguageModel, batch: Batch, start: int, states: Tensor | None, **options: Any) -> Tensor:

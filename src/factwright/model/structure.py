@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 
 from torch import Tensor, nn
-from transformers import PreTrainedModel
+from transformers import PreTrainedConfig, PreTrainedModel
 from transformers.pytorch_utils import Conv1D
 
 from factwright.errors import InputError
+from factwright.settings.presets import Shape
 
 
 @dataclass
@@ -26,6 +27,11 @@ class Mlp:
         self.projection.weight.data = (weight.T if isinstance(self.projection, Conv1D) else weight).contiguous()
 
 
+def shape_of(config: PreTrainedConfig) -> Shape:
+    key_width = getattr(config, "intermediate_size", None) or getattr(config, "n_inner", None)
+    return Shape(config.model_type, config.num_hidden_layers, config.hidden_size, key_width or 4 * config.hidden_size)
+
+
 def find_blocks(network: PreTrainedModel) -> nn.ModuleList:
     depth = getattr(network.config, "num_hidden_layers", None)
     stacks = [
@@ -36,12 +42,20 @@ def find_blocks(network: PreTrainedModel) -> nn.ModuleList:
     return stacks[0]
 
 
+def find_attention(network: PreTrainedModel, block: nn.Module) -> nn.Module:
+    found = [child for child in block.children() if hasattr(child, "is_causal")]
+    if len(found) != 1:
+        raise unsupported(network, "its blocks do not have one attention module each")
+    return found[0]
+
+
 def find_mlp(network: PreTrainedModel, block: nn.Module) -> Mlp:
     """The child that is not attention and has exactly one matrix writing to the hidden state."""
+    attention = find_attention(network, block)
     found = [
         (child, layer)
         for child in block.children()
-        if not hasattr(child, "is_causal")
+        if child is not attention
         for layer in child.modules()
         if layer is not child
         and isinstance(layer, nn.Linear | Conv1D)
@@ -55,7 +69,7 @@ def find_mlp(network: PreTrainedModel, block: nn.Module) -> Mlp:
 def unsupported(network: PreTrainedModel, reason: str) -> InputError:
     return InputError(
         f"Cannot edit this {network.config.model_type} model: {reason}. "
-        "Choose a gpt2 or Llama-style model with dense, unquantised weights."
+        "Choose a model with dense, unquantised weights, of a kind such as gpt2, llama, mistral or qwen."
     )
 
 

@@ -11,6 +11,7 @@ from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails
 
 from factwright.errors import InputError
+from factwright.settings.presets import METHODS, REFERENCE_SCHEDULE, Shape, shape_defaults
 from factwright.settings.schema import Section, Settings
 
 
@@ -23,35 +24,52 @@ def declared_settings(section: type[Section] = Settings, prefix: str = "") -> It
             yield prefix + name, field
 
 
-def make_settings(values: Mapping[str, Any], origin: str = "Settings") -> Settings:
-    """Settings from nested or dotted keys. A null value means the default."""
-    known = dict(declared_settings())
+def make_settings(values: Mapping[str, Any], origin: str = "Settings", shape: Shape | None = None) -> Settings:
+    """Settings from nested or dotted keys, where null means the default.
+
+    A given value wins over the method's, that over the model's, and that over the schedule's.
+    """
+    given = {key: value for key, value in flatten(values) if _is_given(key, value, origin)}
+    method, schedule = str(given.get("method", "default")), str(given.get("targets.schedule"))
+    layered = (
+        (REFERENCE_SCHEDULE if schedule == "reference" else {})
+        | (shape_defaults(shape, method, schedule) if shape else {})
+        | METHODS.get(method, {})
+        | given
+    )
     nested: dict[str, Any] = {}
-    for key, value in _flatten(values):
-        members = [name for name in known if name.startswith(f"{key}.")]
-        if key not in known and not (members and value is None):
-            near = members or get_close_matches(key, known) or [k for k in known if k.endswith(f".{key}")]
-            hint = f"Did you mean {' or '.join(near)}?" if near else "`factwright settings` lists them all."
-            raise InputError(f"{origin}: there is no setting '{key}'. {hint}")
-        if value is not None:
-            section, _, name = key.rpartition(".")
-            (nested.setdefault(section, {}) if section else nested)[name] = value
+    for key, value in layered.items():
+        section, _, name = key.rpartition(".")
+        (nested.setdefault(section, {}) if section else nested)[name] = value
     try:
-        return Settings.model_validate(nested)
+        settings = Settings.model_validate(nested)
     except ValidationError as error:
         raise InputError(f"{origin}: {_explain(error.errors()[0])}.") from error
+    settings._given = given
+    return settings
+
+
+def fit_to_shape(settings: Settings, shape: Shape) -> Settings:
+    """The same settings, with the defaults of a model of this shape for all that was not given."""
+    given = settings.model_dump(exclude_unset=True) if settings._given is None else settings._given
+    return make_settings(given, shape=shape)
 
 
 def read_settings(path: Path) -> Settings:
+    return make_settings(read_mapping(path), str(path))
+
+
+def read_mapping(path: Path) -> dict[str, Any]:
+    """A YAML or JSON file of keys and values."""
     try:
         values = yaml.safe_load(path.read_bytes())
     except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. Run this in the project's folder.") from error
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path, and the folder you are in.") from error
     except yaml.YAMLError as error:
         raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
     if not isinstance(values, dict):
         raise InputError(f"{path} should hold settings as `key: value` lines.")
-    return make_settings(values, str(path))
+    return values
 
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
@@ -71,10 +89,21 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
     return values
 
 
-def _flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def _is_given(key: str, value: object, origin: str) -> bool:
+    known = dict(declared_settings())
+    members = [name for name in known if name.startswith(f"{key}.")]
+    if key not in known and not (members and value is None):
+        near = members or get_close_matches(key, known) or [name for name in known if name.endswith(f".{key}")]
+        hint = f"Did you mean {' or '.join(near)}?" if near else "`factwright settings` lists them all."
+        raise InputError(f"{origin}: there is no setting '{key}'. {hint}")
+    return value is not None
+
+
+def flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Nested keys as dotted ones."""
     for key, value in values.items():
         if isinstance(value, Mapping):
-            yield from _flatten(value, f"{prefix}{key}.")
+            yield from flatten(value, f"{prefix}{key}.")
         else:
             yield f"{prefix}{key}", value
 

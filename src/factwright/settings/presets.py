@@ -1,31 +1,89 @@
 """Named choices: what a method and a schedule mean, and the defaults that follow a model's shape."""
 
+from dataclasses import dataclass
+
+Values = dict[str, object]
+"""Settings by their dotted keys."""
+
 NAMED_CORPORA = ("self", "wikipedia")
 
-# A method is a choice on each axis of the one round loop. Settings given beside it win.
-METHODS: dict[str, dict[str, object]] = {
-    "memit": {"preserve": "corpus", "stacked_keys": 1},
-    "memit-history": {"preserve": "history", "stacked_keys": 1},
-    "specedit": {"preserve": "fusion", "stacked_keys": 5},
+_MEMIT: Values = {"solve.preserve": "corpus", "solve.stacked_keys": 1}
+_HISTORY = _MEMIT | {"solve.preserve": "history"}
+_FUSION: Values = {"solve.preserve": "fusion", "solve.stacked_keys": 5}
+
+# A method is a choice on each axis of the one round loop.
+METHODS: dict[str, Values] = {
+    "default": _FUSION,
+    "specedit": _FUSION,
+    "memit": _MEMIT,
+    "memit-history": _HISTORY,
+    "alphaedit": _HISTORY | {"solve.solver": "null-space"},
+    "rect": _MEMIT | {"solve.restraint": "rect"},
+    "prune": _MEMIT | {"solve.restraint": "prune"},
+    "rome": _MEMIT | {"solve.solver": "equality", "targets.site": "mlp", "targets.clamp": 4},
+    "pmet": _MEMIT | {"solve.spread": "root", "targets.site": "mlp-and-attention", "targets.kl_weight": 1},
+    "specedit-alphaedit": _FUSION | {"solve.solver": "null-space"},
+    "specedit-rect": _FUSION | {"solve.restraint": "rect"},
+    "specedit-prune": _FUSION | {"solve.restraint": "prune"},
 }
-METHODS["default"] = METHODS["specedit"]
+ONE_LAYER_METHODS = ("rome",)
 
-SCHEDULES: dict[str, dict[str, object]] = {
-    "fast": {"model": "unedited", "steps": 12, "sentences_per_step": 1, "rate": 0.3, "rate_unit": "state"},
-    "reference": {
-        "model": "edited",
-        "steps": 19,
-        "sentences_per_step": 6,
-        "rate": 0.5,
-        "rate_unit": "absolute",
-    },
+# The declared defaults are the `fast` schedule's.
+REFERENCE_SCHEDULE: Values = {
+    "targets.model": "edited",
+    "targets.steps": 19,
+    "targets.sentences_per_step": 6,
+    "targets.rate": 0.5,
+    "targets.rate_unit": "absolute",
+    "solve.ridge": 1e-9,
 }
 
 
-def default_layers(depth: int) -> tuple[int, ...]:
-    """Three layers that end a third of the way up, where a subject's attributes are recalled."""
-    last = depth // 3
-    return tuple(range(max(last - 2, 0), last + 1))
+@dataclass(frozen=True)
+class Shape:
+    architecture: str
+    depth: int
+    state_width: int
+    key_width: int
+
+
+@dataclass(frozen=True)
+class _Published:
+    layers: range
+    rome_layer: int
+    strength: float
+    reference: Values
+    """The optimiser's settings, which only the `reference` schedule takes."""
+
+
+_GPT_J: Values = {"targets.steps": 24}
+_EASYEDIT_7B = _Published(range(4, 9), 5, 15000, _GPT_J | {"targets.clamp": 4, "targets.decay": 0.001})
+
+# By shape, so that a fine-tuned or renamed copy of a model gets its settings too.
+PUBLISHED: dict[Shape, _Published] = {
+    Shape("gpt2", 48, 1600, 6400): _Published(range(13, 18), 17, 20000, {}),  # GPT2-XL
+    Shape("gptj", 28, 4096, 16384): _Published(range(3, 9), 5, 15000, _GPT_J),
+    Shape("llama", 32, 4096, 14336): _Published(range(4, 9), 5, 15000, _GPT_J | {"targets.rate": 0.1}),  # Llama-3-8B
+    Shape("llama", 32, 4096, 11008): _EASYEDIT_7B,  # Llama-2-7B
+    Shape("mistral", 32, 4096, 14336): _EASYEDIT_7B,
+    Shape("qwen2", 28, 3584, 18944): _EASYEDIT_7B,  # Qwen2.5-7B
+}
+
+
+def shape_defaults(shape: Shape, method: str, schedule: str) -> Values:
+    """The published settings of a model that has them, and scaled ones for the rest."""
+    if known := PUBLISHED.get(shape):
+        layers = [known.rome_layer] if method in ONE_LAYER_METHODS else list(known.layers)
+        return {"layers": layers, "solve.strength": known.strength} | (
+            known.reference if schedule == "reference" else {}
+        )
+    # A subject's attributes are recalled about a third of the way up.
+    last = shape.depth // 3
+    layers = [last] if method in ONE_LAYER_METHODS else list(range(max(last - 2, 0), last + 1))
+    # A key's weight against the corpus, kᵀ(λC)⁻¹k, grows as width / λ; gpt2's 2000 at 3072 sets the ratio.
+    scaled: Values = {"layers": layers, "solve.strength": round(2000 * shape.key_width / 3072)}
+    # PMET's clamp is a share of the MLP's output. On gpt2 the published 0.75 of that writes a third of the answers.
+    return scaled | ({"targets.clamp": 2} if method == "pmet" else {})
 
 
 def default_corpus_tokens(key_width: int) -> int:

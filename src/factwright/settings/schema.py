@@ -2,9 +2,9 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PrivateAttr, field_validator, model_validator
 
-from factwright.settings.presets import METHODS, SCHEDULES
+from factwright.settings.presets import METHODS
 
 
 def _refuse_flag(value: object) -> object:
@@ -27,6 +27,7 @@ class Section(BaseModel):
         allow_inf_nan=False,
         coerce_numbers_to_str=True,
         use_attribute_docstrings=True,
+        validate_default=True,  # So that a default of 2 and a given 2 are both 2.0, and give one cache key.
     )
 
 
@@ -51,6 +52,8 @@ class CorpusSettings(Section):
     """Text for the key statistics: `self` (sampled from the model), `wikipedia`, or a file or folder."""
     heldout: Text | None = None
     """Another source for the guard's and the reported perplexity; the start of `source` if unset."""
+    moments: Text | None = None
+    """A folder of MEMIT's or EasyEdit's `.npz` statistics, to use in place of computing them."""
     tokens: Annotated[Count, Field(le=100_000_000)] | None = None
     """Tokens in the key statistics; ten times the key width if unset."""
     guard_tokens: Annotated[Count, Field(ge=2, le=10_000_000)] = 2048
@@ -72,17 +75,19 @@ class ContextSettings(Section):
 
 class TargetSettings(Section):
     schedule: Literal["fast", "reference"] = "fast"
-    """Sets the next five. `reference` is the papers' optimiser."""
-    model: Literal["unedited", "edited"]
+    """`reference` is the papers' optimiser; it sets the next five and `solve.ridge`."""
+    model: Literal["unedited", "edited"] = "unedited"
     """Search on the base model, or on the model as the earlier rounds left it."""
-    steps: Annotated[Count, Field(le=1000)]
+    steps: Annotated[Count, Field(le=1000)] = 12
     """Adam steps."""
-    sentences_per_step: Count
+    sentences_per_step: Count = 1
     """How many of a fact's six sentences each step reads, in turn."""
-    rate: Positive
+    rate: Positive = 0.3
     """Adam's rate."""
-    rate_unit: Literal["state", "absolute"]
+    rate_unit: Literal["state", "absolute"] = "state"
     """`state` multiplies the rate by the root mean square of the fact's hidden state."""
+    site: Literal["block", "mlp", "mlp-and-attention"] = "block"
+    """The output that is shifted: the block's (MEMIT), the MLP's (ROME), or the MLP's and attention's (PMET)."""
     clamp: Positive = 0.75
     """The longest shift, as a share of the hidden state's norm."""
     decay: Weight = 0.5
@@ -92,31 +97,37 @@ class TargetSettings(Section):
     stop_loss: Weight = 0.05
     """A fact leaves the search once its loss is below this."""
 
-    @model_validator(mode="before")
-    @classmethod
-    def _fill_from_schedule(cls, given: Any) -> Any:
-        if not isinstance(given, dict):
-            return given
-        # An unknown name is reported by its own field, not by the five it would have set.
-        return SCHEDULES.get(str(given.get("schedule")), SCHEDULES["fast"]) | given
-
 
 class SolveSettings(Section):
-    preserve: Literal["corpus", "history", "fusion"]
+    preserve: Literal["corpus", "history", "fusion"] = "fusion"
     """What an update must leave alone: C0, C0 plus the earlier rounds' keys, or their spectral fusion."""
-    stacked_keys: Annotated[Count, Field(le=100)]
+    stacked_keys: Annotated[Count, Field(le=100)] = 5
     """m, the sentences whose keys are stacked for each fact; 1 gives MEMIT's single averaged key."""
+    solver: Literal["least-squares", "null-space", "equality"] = "least-squares"
+    """The closed form: MEMIT's, AlphaEdit's or ROME's."""
+    spread: Literal["even", "root"] = "even"
+    """A layer takes the remaining error over the number of layers left, or over its square root (PMET)."""
+    restraint: Literal["none", "rect", "prune"] = "none"
+    """What follows the solve: RECT on each round, or PRUNE on the total."""
     strength: Positive = 2000
-    """λ, the weight of the corpus in C0 = λC. Higher does less damage and writes fewer facts."""
+    """λ in C0 = λC. Higher does less damage and writes fewer facts. The default is gpt2's, and follows the model."""
     ridge: Positive = 1e-3
-    """The least added to C's diagonal, as a share of its median; 1e-9 under `reference`, as the papers add none."""
+    """The least that is added to C's diagonal, as a share of its median."""
+    null_threshold: Positive = 0.02
+    """AlphaEdit edits along the eigenvectors of C whose eigenvalues are below this."""
+    null_ridge: Positive = 10
+    """The weight of the update's norm in AlphaEdit's solve."""
+    rect_share: Annotated[Positive, Field(le=1)] = 0.4
+    """The share of an update's entries that RECT keeps."""
 
 
 class FusionSettings(Section):
     alpha: Positive = 2
     """α, the scale of C0 outside the edits' subspace."""
-    decoupling: Literal["two-sided", "printed"] = "two-sided"
-    """`printed` is the paper's Eq. 12, which destroys the model; it is here for study."""
+    decoupling: Literal["two-sided", "printed", "none"] = "two-sided"
+    """How C0 loses that subspace. `printed` is the paper's Eq. 12, which destroys the model; it is for study."""
+    history_part: Literal["leading", "tail", "all"] = "leading"
+    """The part of H that is kept: before the drop, as SpecEdit does, or another, for its ablations."""
     max_rank_share: Annotated[Positive, Field(le=1)] = 1 / 3
     """The cap on the subspace's rank (the paper's `max_points`), as a share of the key width."""
     drop_gap: Count = 5
@@ -136,6 +147,17 @@ class GuardSettings(Section):
     """The highest perplexity allowed, as a multiple of the unedited model's."""
 
 
+class EvaluationSettings(Section):
+    generation_facts: Natural = 0
+    """Facts, spread evenly, on which to generate text for Fluency and Consistency."""
+    references: Text | None = None
+    """Consistency's reference texts: a file, or `attribute_snippets` to download MEMIT's."""
+    retention_facts: Natural = 50
+    """After each round, so many of its own facts are scored, and so many earlier ones."""
+    drift_tokens: Annotated[Count, Field(ge=2)] = 512
+    """Tokens of the perplexity's text on which KL drift is measured."""
+
+
 class HardwareSettings(Section):
     device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")] = "auto"
     """`cpu`, `cuda`, `cuda:N`, or `auto` for CUDA where there is any."""
@@ -148,29 +170,21 @@ class Settings(Section):
     facts: FactSettings = FactSettings()
     corpus: CorpusSettings = CorpusSettings()
     method: str = "default"
-    """`specedit`, `memit`, `memit-history`, or `default` (`specedit`). Sets the first two of `solve`."""
-    layers: Annotated[tuple[Natural, ...], Field(min_length=1)] | None = None
-    """The blocks to edit, counted from 0; if unset, three that end a third of the way up."""
+    """A named choice of the `targets` and `solve` settings; `default` is `specedit`."""
+    layers: Annotated[tuple[Natural, ...], Field(min_length=1)] = (2, 3, 4)
+    """The blocks to edit, counted from 0. The default is gpt2's, and follows the model."""
     round_size: Count = 100
     """Facts in each round."""
     contexts: ContextSettings = ContextSettings()
-    targets: TargetSettings
-    solve: SolveSettings
+    targets: TargetSettings = TargetSettings()
+    solve: SolveSettings = SolveSettings()
     fusion: FusionSettings = FusionSettings()
     guard: GuardSettings = GuardSettings()
+    evaluation: EvaluationSettings = EvaluationSettings()
     hardware: HardwareSettings = HardwareSettings()
 
-    @model_validator(mode="before")
-    @classmethod
-    def _fill_from_method(cls, given: Any) -> Any:
-        if not isinstance(given, dict):
-            return given
-        solve, targets = given.get("solve", {}), given.get("targets", {})
-        if isinstance(solve, dict):
-            if isinstance(targets, dict) and targets.get("schedule") == "reference":
-                solve = {"ridge": 1e-9} | solve
-            solve = METHODS.get(str(given.get("method")), METHODS["default"]) | solve
-        return given | {"solve": solve, "targets": targets}
+    _given: dict[str, Any] | None = PrivateAttr(None)
+    """The values that `make_settings` was given, which win over the defaults of the model once it is known."""
 
     @field_validator("method")
     @classmethod
@@ -181,8 +195,16 @@ class Settings(Section):
 
     @field_validator("layers")
     @classmethod
-    def _lowest_first(cls, layers: tuple[int, ...] | None) -> tuple[int, ...] | None:
-        return layers and tuple(sorted(set(layers)))
+    def _lowest_first(cls, layers: tuple[int, ...]) -> tuple[int, ...]:
+        return tuple(sorted(set(layers)))
+
+    @model_validator(mode="after")
+    def _something_preserved(self) -> "Settings":
+        if self.fusion.history_part == "tail" and self.fusion.decoupling != "none":
+            raise ValueError(
+                "fusion.history_part=tail leaves the edits' subspace unprotected; set fusion.decoupling=none"
+            )
+        return self
 
     @model_validator(mode="after")
     def _enough_prefixes(self) -> "Settings":

@@ -17,8 +17,13 @@ class Drop:
     """False where no candidate lay in the window, and Eq. 23's fallback was used."""
 
 
+def spectrum_points(width: int, settings: FusionSettings) -> int:
+    """D of Eq. 16: how many leading eigenvalues the detector reads."""
+    return max(round(settings.max_rank_share * width), 2)
+
+
 def find_drop(spectrum: Tensor, facts: int, settings: FusionSettings) -> Drop:
-    """`spectrum` holds the leading D eigenvalues, descending (Eq. 16)."""
+    """`spectrum` holds the leading D eigenvalues, descending."""
     gap = settings.drop_gap
     slopes = -(spectrum / spectrum[0]).clamp_min(_FLOOR).log().diff()  # Eq. 15, 17 and 18
     jumps = slopes[gap:] - slopes[:-gap]  # Eq. 19, from r = gap + 1

@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from factwright.settings.schema import FusionSettings
-from factwright.solvers.drop import Drop, find_drop
+from factwright.solvers.drop import Drop, find_drop, spectrum_points
 from factwright.solvers.history import History
 
 
@@ -14,14 +14,20 @@ def fuse(corpus: Tensor, history: History, settings: FusionSettings) -> tuple[Te
     """
     if not history.facts:
         return settings.alpha * corpus, None
-    points = max(round(settings.max_rank_share * len(corpus)), 2)
+    points = spectrum_points(len(corpus), settings)
     spectrum, vectors = history.leading(points)
     drop = find_drop(spectrum, history.facts, settings)
     # A direction in which H is zero stays out of P, or nothing would protect it.
     basis = vectors[:, : drop.rank]
     rank = basis.shape[1]
-    kept = history.moment() if history.facts >= points else (basis * spectrum[:rank]) @ basis.T
-    fused = kept.add_(decouple(corpus, basis, settings.decoupling == "two-sided"), alpha=settings.alpha)
+    kept = (basis * spectrum[:rank]) @ basis.T
+    if settings.history_part == "tail":
+        kept = history.moment() - kept
+    elif settings.history_part == "all" or history.facts >= points:
+        kept = history.moment()
+    if settings.decoupling != "none":
+        corpus = decouple(corpus, basis, settings.decoupling == "two-sided")
+    fused = kept.add_(corpus, alpha=settings.alpha)
     return fused, Drop(rank, drop.detected)
 
 

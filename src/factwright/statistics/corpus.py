@@ -30,7 +30,7 @@ def gather_text(model: LanguageModel, settings: CorpusSettings) -> dict[Part, Te
     budgets: dict[Part, int] = {
         "perplexity": settings.perplexity_tokens,
         "guard": settings.guard_tokens,
-        "statistics": settings.tokens or default_corpus_tokens(model.key_width),
+        "statistics": 0 if settings.moments else settings.tokens or default_corpus_tokens(model.key_width),
     }
     sources = dict.fromkeys(budgets, settings.heldout or settings.source) | {"statistics": settings.source}
     length = min(settings.max_length, model.max_length)
@@ -43,7 +43,7 @@ def gather_text(model: LanguageModel, settings: CorpusSettings) -> dict[Part, Te
     used: set[tuple[int, ...]] = set()
     text = {}
     for part, budget in budgets.items():
-        text[part] = _take(streams[sources[part]], budget, used)
+        text[part] = take_tokens(streams[sources[part]], budget, used)
         found = sum(map(len, text[part]))
         # Statistics may fall short of their budget, but not of one key for each dimension.
         needed = min(budget, model.key_width) if part == "statistics" else budget - 1
@@ -65,7 +65,7 @@ def read_text(path: Path, part: Part) -> Text:
     return pl.scan_parquet(path).filter(part=part).select("tokens").collect().to_series().to_list()
 
 
-def _take(documents: Iterator[list[int]], budget: int, used: set[tuple[int, ...]]) -> Text:
+def take_tokens(documents: Iterator[list[int]], budget: int, used: set[tuple[int, ...]]) -> Text:
     """New documents, the last cut to the budget. A document of one token has nothing to predict."""
     taken = []
     while budget > 1 and (document := next(documents, None)) is not None:

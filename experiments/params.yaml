@@ -1,0 +1,24 @@
+# What the experiments run on. A source may be any that `factwright edit` takes.
+data:
+  counterfact: multi_counterfact
+  zsre: zsre
+
+settings:
+  corpus.source: wikipedia
+  evaluation.references: attribute_snippets
+  guard.enabled: false
+
+# `counts` says which of an experiment's two sets of fact counts a size takes.
+sizes:
+  gpt2:
+    counts: small
+    settings: {model.name: openai-community/gpt2, corpus.tokens: 100000, evaluation.generation_facts: 50}
+  gpt2-xl:
+    counts: paper
+    settings: {model.name: openai-community/gpt2-xl, targets.schedule: reference, evaluation.generation_facts: 2000}
+  gpt-j:
+    counts: paper
+    settings: {model.name: EleutherAI/gpt-j-6b, targets.schedule: reference, evaluation.generation_facts: 2000}
+  llama-3:
+    counts: paper
+    settings: {model.name: meta-llama/Meta-Llama-3-8B, targets.schedule: reference, evaluation.generation_facts: 2000}

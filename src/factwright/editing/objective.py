@@ -1,0 +1,112 @@
+"""The loss of the target search, for many facts at once.
+
+A shift δ is added to a block's output h at the subject's last token, and the loss is
+
+    mean NLL of the answer + kl_weight · KL(now ‖ before) after the bare subject + decay · ‖δ‖ / ‖h‖².
+
+For ROME, h is the MLP's output. PMET shifts attention's output beside it. δ cannot reach lower layers or earlier
+tokens, so those run once; a step runs only the later tokens, packed together, through the upper layers.
+"""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.nn.functional import embedding, pad
+
+from factwright.editing.sentences import SENTENCES, FactSentences
+from factwright.model.attention import Memory
+from factwright.model.language_model import LanguageModel
+from factwright.model.passes import Part, keys_at, logits_at, outputs_at, shifted, states_after
+from factwright.model.tree import Past, TokenTree
+from factwright.settings.schema import TargetSettings
+
+# The first part's output is the target.
+_SHIFTED_PARTS: dict[str, tuple[Part, ...]] = {
+    "block": ("block",),
+    "mlp": ("mlp",),
+    "mlp-and-attention": ("mlp", "attention"),
+}
+
+
+class Objective:
+    """The loss of a group of facts, with all that δ cannot change computed beforehand."""
+
+    @torch.no_grad()
+    def __init__(
+        self, model: LanguageModel, facts: Sequence[FactSentences], layer: int, settings: TargetSettings
+    ) -> None:
+        self.model, self.layer, self.settings = model, layer, settings
+        self.count = min(len(facts[0].contexts), SENTENCES, settings.steps * settings.sentences_per_step)
+        # Each fact has `count` sentences and then its subject.
+        self.sentences = [s for fact in facts for s in (*fact.contexts[: self.count], fact.subject)]
+        self.tree = tree = TokenTree(
+            [sentence.text.inputs for sentence in self.sentences],
+            forks=[(sentence.site, index // (self.count + 1)) for index, sentence in enumerate(self.sentences)],
+        )
+        paths = list(zip(tree.paths, self.sentences, strict=True))
+        bare_sites = [path[s.site] for path, s in paths[:: self.count + 1]]
+        self.parts = _SHIFTED_PARTS[settings.site]
+        whole = tree.batch(model.device)
+        below = states_after(model, whole, layer - 1) if layer else None
+        outputs = outputs_at(model, whole, layer, layer, below)
+        self.unshifted = torch.stack([outputs[part][bare_sites] for part in self.parts], 1)  # [facts, parts, state]
+        self.scale = outputs["block"][bare_sites].square().mean(1).sqrt()[:, None, None]
+        # An MLP's output is added straight to its block's, so only a shift of attention's needs the block rerun.
+        self.start, self.states = (layer, below) if "attention" in self.parts else (layer + 1, outputs["block"])
+        earlier = torch.tensor(sorted({node for path, s in paths for node in path[: s.site]}))
+        memory: Memory = {}
+        batch = tree.batch(model.device, earlier, record=memory)
+        keys_at(model, batch, [len(model.blocks) - 1], self.start, self._entering(earlier))
+        self.past = Past(earlier, memory)
+        self.before: Tensor | None = None
+
+    def losses(self, step: int, facts: Tensor, shifts: Tensor) -> Tensor:
+        """The loss of each of `facts` [active] under its shifts [active, parts, state]. Step 0 must have all, at 0."""
+        device, settings = self.model.device, self.settings
+        each = min(settings.sentences_per_step, self.count)
+        chosen = sorted((step * each + offset) % self.count for offset in range(each))
+        rows: dict[int, int] = {}  # node → its row in this pass
+        sites: dict[int, int] = {}  # row → the fact whose shift it takes
+        reads: dict[int, int] = {}  # row → its row of logits
+        answers: list[list[tuple[int, int]]] = []  # for each fact, (row of logits, token)
+        subjects: list[int] = []
+        for place, fact in enumerate(facts.tolist()):
+            answers.append([])
+            for index in (fact * (self.count + 1) + which for which in (*chosen, self.count)):
+                sentence = self.sentences[index]
+                path = [rows.setdefault(node, len(rows)) for node in self.tree.paths[index][sentence.site :]]
+                sites[path[0]] = place
+                read = path[len(sentence.text.prompt) - 1 - sentence.site :]
+                read = [reads.setdefault(row, len(reads)) for row in read]
+                answers[-1] += zip(read, sentence.text.answer, strict=False)
+            subjects.append(read[0])
+
+        nodes = torch.tensor(list(rows))
+        owners = torch.tensor([sites.get(row, -1) + 1 for row in range(len(rows))], device=device)
+        added = embedding(owners, pad(shifts.flatten(1), (0, 0, 1, 0))).unflatten(1, shifts.shape[1:])
+        logits = self._logits(nodes, added, torch.tensor(list(reads), device=device))
+        scores = logits.log_softmax(-1)
+
+        longest = max(map(len, answers))
+        wanted = torch.tensor([pairs + [(0, -1)] * (longest - len(pairs)) for pairs in answers], device=device)
+        real = wanted[..., 1] >= 0
+        surprise = -(scores[wanted[..., 0], wanted[..., 1]] * real).sum(1) / real.sum(1)
+        now = scores.index_select(0, torch.tensor(subjects, device=device))
+        if self.before is None:
+            self.before = now.detach()
+        drift = (now.exp() * (now - self.before[facts])).sum(1)
+        size = (shifts.norm(dim=-1) / self.unshifted[facts].square().sum(-1)).sum(1)
+        loss: Tensor = surprise + settings.kl_weight * drift + settings.decay * size
+        return loss
+
+    def _logits(self, nodes: Tensor, added: Tensor, reads: Tensor) -> Tensor:
+        """With `added` [nodes, parts, state] in the outputs of the edited block."""
+        batch, states = self.tree.batch(self.model.device, nodes, self.past), self._entering(nodes)
+        if states is not None and self.start > self.layer:
+            return logits_at(self.model, batch, reads, self.start, states + added.squeeze(1))
+        with shifted(self.model, self.layer, dict(zip(self.parts, added.unbind(1), strict=True))):
+            return logits_at(self.model, batch, reads, self.start, states)
+
+    def _entering(self, nodes: Tensor) -> Tensor | None:
+        return None if self.states is None else self.states[nodes]

@@ -1,0 +1,65 @@
+import polars as pl
+import pytest
+import torch
+import yaml
+
+from factwright.errors import InputError
+from factwright.experiments.plan import read_plan
+from factwright.experiments.spectra import history_spectra
+from factwright.flows.experiment import run_experiment
+from factwright.flows.server import prefect_api
+from factwright.settings.schema import FusionSettings
+from tests.tiny import ROOT, SAMPLE
+
+FOLDER = ROOT / "experiments"
+PARAMS = FOLDER / "params.yaml"
+
+
+def test_every_experiment_has_a_stage_and_a_plan_at_every_size():
+    matrix = yaml.safe_load((FOLDER / "dvc.yaml").read_text())["stages"]["run"]["matrix"]
+    assert set(matrix["experiment"]) == {path.stem for path in FOLDER.glob("*.yaml")} - {"dvc", "params"}
+    assert matrix["size"] == list(yaml.safe_load(PARAMS.read_text())["sizes"])
+    for name in matrix["experiment"]:
+        for size in matrix["size"]:
+            rows = read_plan(FOLDER / f"{name}.yaml", size, PARAMS, {}).rows
+            assert len({row.settings.model_dump_json() for row in rows}) == len(rows)
+            assert {(row.settings.guard.enabled, row.settings.corpus.source) for row in rows} == {(False, "wikipedia")}
+
+
+def test_a_bad_experiment_is_named(tmp_path):
+    with pytest.raises(InputError, match="no size huge"):
+        read_plan(FOLDER / "table1.yaml", "huge", PARAMS, {})
+    path = tmp_path / "mine.yaml"
+    path.write_text((FOLDER / "table4.yaml").read_text("utf-8").replace("alpha: 4", "alpah: 4"), "utf-8")
+    with pytest.raises(InputError, match=r"mine.yaml, row α = 4: there is no setting 'fusion.alpah'"):
+        read_plan(path, "gpt2", PARAMS, {})
+
+
+def test_the_drop_follows_the_facts():
+    torch.manual_seed(0)
+    rounds = [torch.randn(20, 1, 300) + 0.01 * torch.randn(20, 3, 300) for _ in range(4)] + [torch.randn(50, 3, 300)]
+    table = history_spectra(torch.eye(300), rounds, FusionSettings())
+    assert table["drop"].to_list() == [None, 20, 40, 60, 80, 99]
+    assert table["detected"].to_list()[1:] == [True] * 4 + [False]
+    assert table["spectrum"].list.sum().to_list() == pytest.approx([1] * 6)
+
+
+def test_a_table_and_a_figure_share_their_work(tiny_folder, tmp_path, store):
+    given = {
+        "model.name": str(tiny_folder),
+        "facts": {"source": str(SAMPLE), "limit": 6},
+        "corpus": {"source": "self", "tokens": 1000, "guard_tokens": 64, "perplexity_tokens": 64},
+        "evaluation.references": None,
+        "round_size": 3,
+    }
+    with prefect_api():
+        summary = run_experiment(read_plan(FOLDER / "table4.yaml", "gpt2", PARAMS, given), tmp_path / "table")
+        run_experiment(read_plan(FOLDER / "figure3.yaml", "gpt2", PARAMS, given), tmp_path / "figure")
+    table = pl.read_parquet(tmp_path / "table/table.parquet")
+    assert table["row"].to_list() == ["Unedited", "α = 2", "α = 3", "α = 4"]
+    assert table["perplexity"].n_unique() == 4
+    assert f"| α = 3 | {table['efficacy'][2]:.1f} |" in summary
+    assert pl.read_parquet(tmp_path / "figure/table.parquet")["facts"].to_list() == [0, 3, 6] * 4
+    assert all((tmp_path / name / "plot.png").read_bytes().startswith(b"\x89PNG") for name in ("table", "figure"))
+    # One K0 and one set of targets; the figure's SpecEdit run is the table's first.
+    assert [len(list(store.glob(f"{kind}/*/"))) for kind in ("moments", "targets", "round")] == [1, 2, 8]
