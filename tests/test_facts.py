@@ -31,7 +31,7 @@ def read(source, **options):
 
 
 def test_counterfact(facts_file):
-    (fact,) = read(facts_file([counterfact(prompt="In {x}, {} lies\xa0in ")]))
+    (fact,) = read(facts_file([counterfact(prompt="In {x}, {} lies in ")]))
     assert fact.edit == Edit("In {x}, Lyon lies in", "Lyon", 8, "Peru")
     assert (fact.old_answer, fact.neighbours) == ("France", (Neighbour("Nice lies in", "France"),))
 
@@ -46,6 +46,10 @@ def test_zsre_with_either_target(facts_file):
 def test_a_subject_is_found_as_a_whole_word(facts_file):
     (fact,) = read(facts_file([counterfact(prompt="Malian music from Mali is", subject="Mali")]))
     assert fact.edit.subject_start == 18
+
+
+def test_a_no_break_space_stays_as_counterfact_has_them(facts_file):
+    assert read(facts_file([counterfact(subject="Route\xa09")]))[0].edit.prompt == "Route\xa09 lies in"
 
 
 def test_a_number_keeps_its_digits(tmp_path):

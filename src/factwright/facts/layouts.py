@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, AliasPath, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import AliasPath, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from factwright.facts.record import Edit, Fact, Neighbour
 
@@ -15,15 +15,10 @@ def _unwrap(answer: object) -> object:
     return answer.get("str") if isinstance(answer, dict) else answer
 
 
-def _plain_spaces(text: str) -> str:
-    """A no-break space, as pasted from a web page, looks like a space and gives other tokens."""
-    return text.replace("\N{NO-BREAK SPACE}", " ")
-
-
-Text = Annotated[str, Field(min_length=1, max_length=MAX_CHARACTERS), AfterValidator(_plain_spaces)]
+Text = Annotated[str, Field(min_length=1, max_length=MAX_CHARACTERS)]
 Answer = Annotated[Text, BeforeValidator(_unwrap)]
 Texts = Annotated[list[Text], Field(max_length=MAX_TEST_PROMPTS)]
-OptionalText = Annotated[str, Field(max_length=MAX_CHARACTERS), AfterValidator(_plain_spaces)] | None
+OptionalText = Annotated[str, Field(max_length=MAX_CHARACTERS)] | None
 
 
 class _Record(BaseModel):
