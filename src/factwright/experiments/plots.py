@@ -38,12 +38,12 @@ def plot_metrics(table: pl.DataFrame, title: str, path: Path) -> None:
     figure = Figure(figsize=(2 + 1.8 * len(names), 1 + 0.3 * len(table) + 0.6 * len(parts)), layout="constrained")
     for part, panels in zip(parts, figure.subplots(len(parts), len(names), sharey="row", squeeze=False), strict=True):
         for name, panel in zip(names, panels, strict=True):
-            panel.set(title=_label(name), xscale="log" if name == "perplexity" else "linear")
+            collapsed = name == "perplexity" and (part[name] > 100 * part[name][0]).any()
+            panel.set(title=_label(name), xscale="log" if collapsed else "linear")
             panel.plot(part[name].to_numpy(), part["row"], "o")
             if f"{name}_low" in part.columns:
                 panel.hlines(part["row"], part[f"{name}_low"].to_numpy(), part[f"{name}_high"].to_numpy())
             panel.grid(axis="y", alpha=0.3)
-            panel.tick_params(axis="x", which="minor", labelbottom=False)
         panels[0].set_ylabel(part["data"][0])
         panels[0].invert_yaxis()
     _save(figure, title, path)

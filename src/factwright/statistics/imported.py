@@ -15,7 +15,7 @@ from factwright.model.language_model import LanguageModel
 from factwright.statistics.corpus import Text
 from factwright.statistics.moments import key_moments
 
-# How the two diagonals' logarithms correlate. One layer on two corpora gives about 0.9, and two layers about 0.
+# How the two diagonals' logarithms must correlate. Neurons of different layers or models are unrelated, so near 0.
 _LEAST_AGREEMENT = 0.4
 
 
