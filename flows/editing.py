@@ -64,7 +64,7 @@ def edit_rounds(settings: Settings, facts: Entry, statistics: Statistics, out: P
     all_facts, guard_text = facts_of(facts), text_of(statistics.text, "guard")
     prefixes = prefixes_task(model, settings)
     editor = RoundEditor(model, settings, moments_of(statistics.moments), prefixes_of(prefixes))
-    previous, baseline = model.fingerprint, perplexity_task(ModelState.unedited(model), guard_text)
+    previous, baseline = model.state_key, perplexity_task(ModelState.unedited(model), guard_text)
     unedited = number_of(baseline)
     outcome.entries |= {"prefixes": prefixes, "0000/guard": baseline}
     rows, updates = [], []

@@ -57,7 +57,9 @@ def run_evaluation(target: str, values: Mapping[str, Any], out: Path | str) -> R
         if patch_file.exists():
             edited = ModelState.patched(model, Patch.load(patch_file))
         else:
-            edited = ModelState.unedited(load_model(ModelSettings(name=target), settings.hardware))
+            edited = ModelState.unedited(
+                load_model(ModelSettings(name=target, precision=settings.model.precision), settings.hardware)
+            )
             if edited.model.tokenizer.get_vocab() != model.tokenizer.get_vocab():
                 raise InputError(
                     f"{target} has another vocabulary than {settings.model.name}. Give its base as --model."

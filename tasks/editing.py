@@ -45,7 +45,7 @@ def targets_task(editor: RoundEditor, previous: str, edits: Sequence[Edit]) -> E
     settings = editor.settings.targets
     entry = Entry.keyed(
         "targets",
-        previous if settings.model == "edited" else editor.model.fingerprint,
+        previous if settings.model == "edited" else editor.model.state_key,
         editor.layers[-1],
         editor.prefixes[: SENTENCES - 1],
         settings.model_dump(exclude={"schedule"}),

@@ -42,7 +42,7 @@ class ModelState:
         return cls.after_round(model, weights, keys[-1], patch.header.restraint) if keys else cls.unedited(model)
 
     def entry(self, kind: str, inputs: object) -> Entry:
-        return Entry.keyed(kind, self.key, str(self.model.checkpoint_dtype), inputs)
+        return Entry.keyed(kind, self.key, str(self.model.checkpoint_dtype), self.model.exact, inputs)
 
     @contextmanager
     def loaded(self) -> Iterator[LanguageModel]:

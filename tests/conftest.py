@@ -22,9 +22,9 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
-def load(name, **hardware):
+def load(name, precision="float32", **hardware):
     """On CUDA where there is any, so that the same tests check that path."""
-    return load_model(ModelSettings(name=str(name)), HardwareSettings(**hardware))
+    return load_model(ModelSettings(name=str(name), precision=precision), HardwareSettings(**hardware))
 
 
 @pytest.fixture(scope="session")

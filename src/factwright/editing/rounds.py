@@ -59,7 +59,7 @@ class RoundEditor:
                 keys[layer], states = reader.read(layer, last, part)
                 if settings.solver == "equality" and part == "mlp" and layer == last:
                     # The constraint W k = v is on the averaged key, so W k is that key's, not the bare prompt's.
-                    states = self.model.mlps[layer].projection(keys[layer].mean(1))
+                    states = self.model.mlps[layer].output(keys[layer].mean(1))
             shares = (len(self.layers) - done) ** (0.5 if settings.spread == "root" else 1)
             updates[layer], drop = self.solvers[layer].solve(keys[layer], (targets.states.to(states) - states) / shares)
             weights[layer] = updates[layer].added_to(weights[layer])

@@ -9,6 +9,7 @@ from torch import Tensor
 from factwright.editing.objective import Objective
 from factwright.editing.sentences import SENTENCES, FactSentences
 from factwright.model.language_model import LanguageModel
+from factwright.model.memory import within_memory
 from factwright.model.tree import in_groups
 from factwright.progress import progress
 from factwright.settings.schema import TargetSettings
@@ -22,6 +23,7 @@ class Targets:
     """Each fact's loss when it was last measured, as [facts]."""
 
 
+@within_memory
 def search_targets(
     model: LanguageModel, facts: Sequence[FactSentences], layer: int, settings: TargetSettings
 ) -> Targets:
@@ -30,7 +32,7 @@ def search_targets(
         return (len(bare.text.inputs) - bare.site) * min(settings.sentences_per_step, SENTENCES) + 1
 
     found = []
-    with progress("Searching targets", len(facts), "facts") as bar:
+    with progress("Searching targets", len(facts), "facts") as bar, model.quick_products():
         for group in in_groups(facts, tokens_per_step, model.batch_tokens):
             found.append(_descend(Objective(model, group, layer, settings), settings))
             bar.update(len(group))

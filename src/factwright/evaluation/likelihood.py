@@ -1,11 +1,12 @@
 """How well a model predicts given continuations: the one pass behind every metric."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
 
 from factwright.model.language_model import LanguageModel
+from factwright.model.memory import within_memory
 from factwright.model.passes import logits_at
 from factwright.model.tokens import Continuation
 from factwright.model.tree import TokenTree, in_groups
@@ -22,9 +23,10 @@ class Likelihood:
     """Those first choices."""
 
 
+@within_memory
 @torch.no_grad()
 def likelihoods(
-    model: LanguageModel, texts: Iterable[Continuation], description: str
+    model: LanguageModel, texts: Sequence[Continuation], description: str
 ) -> dict[Continuation, Likelihood]:
     # In sorted order, texts that open alike stand together and share those tokens in the tree.
     ordered = sorted(set(texts))

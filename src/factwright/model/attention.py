@@ -57,12 +57,13 @@ class TiledAttention:
         if self.past is not None:
             keys, values = torch.cat([keys, self.past[layer][0]]), torch.cat([values, self.past[layer][1]])
         queries = pad(query.squeeze(0).transpose(0, 1), (0, 0, 0, 0, 0, -count % TILE))
+        seen = self.seen.to(query.device)
         mixed = scaled_dot_product_attention(
             queries.reshape(-1, TILE, heads, size).transpose(1, 2),
             # Unlike index_select, embedding has a deterministic gradient on CUDA.
-            embedding(self.seen, keys).unflatten(2, (key.shape[1], -1)).transpose(1, 2),
-            embedding(self.seen, values).unflatten(2, (key.shape[1], -1)).transpose(1, 2),
-            attn_mask=self.mask.to(query.dtype),
+            embedding(seen, keys).unflatten(2, (key.shape[1], -1)).transpose(1, 2),
+            embedding(seen, values).unflatten(2, (key.shape[1], -1)).transpose(1, 2),
+            attn_mask=self.mask.to(query),
             scale=scale,
             enable_gqa=key.shape[1] != heads,
         )

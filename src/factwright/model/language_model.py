@@ -14,7 +14,7 @@ from factwright.model.kernels import stand_ins
 from factwright.model.structure import find_attention, find_blocks, find_mlp
 
 Weights = Mapping[int, Tensor]
-"""MLP output matrices by layer, each [state, key]."""
+"""MLP output matrices by layer, each [state, key] in float32: a round's update is often under a 16-bit step."""
 
 
 class LanguageModel:
@@ -25,8 +25,11 @@ class LanguageModel:
         network: PreTrainedModel,
         tokenizer: PreTrainedTokenizerFast,
         batch_tokens: int,
-        checkpoint_dtype: torch.dtype = torch.float32,
+        checkpoint_dtype: torch.dtype,
+        exact: bool,
     ) -> None:
+        """`exact` forbids the quicker, coarser products of a GPU."""
+        self.exact = exact
         self.network = network
         self.tokenizer = tokenizer
         self.batch_tokens = batch_tokens
@@ -58,6 +61,11 @@ class LanguageModel:
         """Of weights, configuration and tokenizer: the same for any copy of the model, on any device."""
         return behaviour_fingerprint(self.weights_fingerprint, self.network.config, self.tokenizer)
 
+    @property
+    def state_key(self) -> str:
+        """Stands for the unedited model in the keys of edits and scores, so that exact ones are never mixed with others."""
+        return f"{self.fingerprint} float32" if self.exact else self.fingerprint
+
     def tokenize(self, texts: Sequence[str]) -> Mapping[str, Any]:
         """`input_ids` and `offset_mapping`, without the opening. What looks like a special token stays text."""
         encoded: Mapping[str, Any] = self.tokenizer(
@@ -71,7 +79,7 @@ class LanguageModel:
         return encoded
 
     def base_weights(self, layers: Sequence[int]) -> dict[int, Tensor]:
-        return {layer: self.mlps[layer].weight for layer in layers}
+        return {layer: self.mlps[layer].weight.float() for layer in layers}
 
     def as_exported(self, weights: Weights) -> Weights:
         """The weights rounded as the checkpoint's number format will round them."""
@@ -80,7 +88,7 @@ class LanguageModel:
     @contextmanager
     def using(self, weights: Weights) -> Iterator[None]:
         """Run with these matrices in place of the present ones. Neither set is written to."""
-        before = self.base_weights(list(weights))
+        before = {layer: self.mlps[layer].weight for layer in weights}
         try:
             for layer, weight in weights.items():
                 self.mlps[layer].weight = weight
@@ -88,3 +96,14 @@ class LanguageModel:
         finally:
             for layer, weight in before.items():
                 self.mlps[layer].weight = weight
+
+    @contextmanager
+    def quick_products(self) -> Iterator[None]:
+        """Unless exact, a GPU multiplies float32 matrices as TF32: several times faster, to three digits."""
+        products = torch.backends.cuda.matmul
+        before = products.fp32_precision
+        products.fp32_precision = "ieee" if self.exact else "tf32"
+        try:
+            yield
+        finally:
+            products.fp32_precision = before

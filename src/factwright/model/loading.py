@@ -5,7 +5,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import torch
 from huggingface_hub import HfApi
 from safetensors import SafetensorError
 from transformers import (
@@ -13,15 +12,16 @@ from transformers import (
     AutoModelForCausalLM,
     AutoTokenizer,
     PreTrainedConfig,
+    PreTrainedModel,
     PreTrainedTokenizerFast,
 )
 from transformers.utils.logging import set_tqdm_hook
 
 from factwright.errors import InputError, first_line
 from factwright.model.language_model import LanguageModel
-from factwright.model.passes import logits_at, shifted, states_after
+from factwright.model.placement import batch_tokens_for, named_devices, place
 from factwright.model.structure import unsupported
-from factwright.model.tree import TokenTree
+from factwright.model.verification import verify_passes
 from factwright.settings.schema import HardwareSettings, ModelSettings
 
 
@@ -41,8 +41,7 @@ def load_config(settings: ModelSettings) -> PreTrainedConfig:
 
 
 def load_model(settings: ModelSettings, hardware: HardwareSettings) -> LanguageModel:
-    """In float32, whatever the checkpoint holds: an update is often smaller than a 16-bit rounding step."""
-    device = _choose_device(hardware.device)
+    named_devices(hardware.device)  # A wrong name is reported before a long download.
     config = load_config(settings)
     with _loading(settings):
         tokenizer = AutoTokenizer.from_pretrained(settings.name, revision=settings.revision, trust_remote_code=False)
@@ -59,10 +58,18 @@ def load_model(settings: ModelSettings, hardware: HardwareSettings) -> LanguageM
         raise unsupported(network, f"its checkpoint has no {min(report['missing_keys'])}")
     if not isinstance(tokenizer, PreTrainedTokenizerFast) or not tokenizer.tokenize("a"):
         raise InputError(f"{settings.name} has no usable tokenizer. Save its tokenizer.json beside it.")
-    checkpoint_dtype = network.dtype
-    network.to(device, torch.float32).eval().requires_grad_(False)
-    model = LanguageModel(network, tokenizer, hardware.batch_tokens, checkpoint_dtype)
-    _check_passes(model)
+    return prepare_model(network, tokenizer, settings, hardware)
+
+
+def prepare_model(
+    network: PreTrainedModel, tokenizer: PreTrainedTokenizerFast, settings: ModelSettings, hardware: HardwareSettings
+) -> LanguageModel:
+    """Put a network that is as its checkpoint holds it on its devices, and check that it can be edited."""
+    checkpoint_dtype, exact = network.dtype, settings.precision == "float32"
+    place(network.eval().requires_grad_(False), hardware.device, exact)
+    batch_tokens = hardware.batch_tokens or batch_tokens_for(network)
+    model = LanguageModel(network, tokenizer, batch_tokens, checkpoint_dtype, exact)
+    verify_passes(model)
     return model
 
 
@@ -72,39 +79,6 @@ def pinned(settings: ModelSettings) -> ModelSettings:
         return ModelSettings(name=str(Path(settings.name).resolve()))
     revision = HfApi().resolve_revision(settings.name, revision=settings.revision, local_files_only=True)
     return ModelSettings(name=settings.name, revision=revision.resolved)
-
-
-@torch.no_grad()
-def _check_passes(model: LanguageModel) -> None:
-    """Refuse a model whose packed, partial passes do not give what its own forward pass gives.
-
-    Nor may a block rescale its MLP's output, since the solves take an update to reach the state unchanged.
-    """
-    sequences = [[3, 4, 5, 6], [3, 4, 7, 8]]
-    expected = model.network(torch.tensor(sequences, device=model.device), use_cache=False).logits[:, -1]
-    tree = TokenTree(sequences)
-    batch = tree.batch(model.device)
-    rows = torch.tensor([path[-1] for path in tree.paths], device=model.device)
-    try:
-        states = states_after(model, batch, 0)
-        found = logits_at(model, batch, rows, start=1, states=states)
-    except (NotImplementedError, RuntimeError, TypeError) as error:
-        raise unsupported(model.network, f"it cannot run on packed tokens ({first_line(error)})") from error
-    # Rounding differs by about 1e-6 of the logits' spread; attending to a wrong token, by 1e-2 or more.
-    if not (found - expected).std() <= 1e-3 * expected.std():
-        raise unsupported(model.network, "it gives other logits on packed tokens")
-    with shifted(model, 0, {"mlp": states}):
-        if not (states_after(model, batch, 0) - 2 * states).norm() <= 1e-3 * states.norm():
-            raise unsupported(model.network, "its blocks normalise or scale the MLP's output")
-
-
-def _choose_device(name: str) -> torch.device:
-    if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
-    device = torch.device(name)
-    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
-        raise InputError(f"hardware.device is {name}, and there is no such device here. Set it to cpu or auto.")
-    return device
 
 
 @contextmanager

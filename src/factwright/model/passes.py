@@ -2,6 +2,7 @@
 
 Every pass goes through the network's own `forward`, so embeddings, rotary positions, norms and the head
 are transformers'. With `start`, the blocks below it are skipped and `states` [tokens, state] enter there.
+Whatever the blocks' devices and number format, results are float32 and on the model's first device.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -9,6 +10,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import Any, Literal
 
+import torch
 from torch import Tensor, nn
 
 from factwright.model.attention import IMPLEMENTATION, Batch
@@ -24,8 +26,8 @@ class _Skipped(nn.Module):
         super().__init__()
         self.states = states[None]
 
-    def forward(self, *_inputs: Any, **_options: Any) -> Tensor:
-        return self.states
+    def forward(self, embedded: Tensor, *_inputs: Any, **_options: Any) -> Tensor:
+        return self.states.to(embedded.dtype)
 
 
 Part = Literal["attention", "mlp", "block"]
@@ -38,7 +40,7 @@ def outputs_at(
     found = {}
 
     def keep(part: Part, _module: nn.Module, _inputs: Any, output: Any) -> None:
-        found[part] = (output[0] if part == "attention" else output).squeeze(0)
+        found[part] = (output[0] if part == "attention" else output).squeeze(0).to(model.device, torch.float32)
         if part == "block":
             raise _Finished
 
@@ -61,7 +63,9 @@ def shifted(model: LanguageModel, layer: int, shifts: Mapping[Part, Tensor]) -> 
     """Passes inside add each shift [tokens, state] to the output of its part of the block."""
 
     def add(part: Part, _module: nn.Module, _inputs: Any, output: Any) -> Any:
-        return (output[0] + shifts[part], *output[1:]) if part == "attention" else output + shifts[part]
+        if part == "attention":
+            return output[0] + shifts[part].to(output[0]), *output[1:]
+        return output + shifts[part].to(output)
 
     with ExitStack() as hooks:
         for part in shifts:
@@ -76,7 +80,7 @@ def keys_at(
     found = {}
 
     def keep(layer: int, _projection: nn.Module, inputs: tuple[Tensor]) -> None:
-        found[layer] = inputs[0][0]
+        found[layer] = inputs[0][0].to(model.device, torch.float32)
         if layer == max(layers):
             raise _Finished
 
@@ -92,14 +96,14 @@ def logits_at(model: LanguageModel, batch: Batch, rows: Tensor, start: int = 0, 
 
     # No token reads another's output of the last MLP, so that too runs only on the rows.
     def narrow(_mlp: nn.Module, inputs: tuple[Tensor]) -> Tensor:
-        return inputs[0].index_select(1, rows)
+        return inputs[0].index_select(1, rows.to(inputs[0].device))
 
     def widen(_mlp: nn.Module, _inputs: Any, output: Tensor) -> Tensor:
-        return output.new_zeros(*batch.tokens.shape, output.shape[-1]).index_copy(1, rows, output)
+        return output.new_zeros(*batch.tokens.shape, output.shape[-1]).index_copy(1, rows.to(output.device), output)
 
     last = model.mlps[-1].module
     with last.register_forward_pre_hook(narrow), last.register_forward_hook(widen):
-        return _forward(model, batch, start, states, logits_to_keep=rows).flatten(0, 1)
+        return _forward(model, batch, start, states, logits_to_keep=rows).flatten(0, 1).float()
 
 
 def _parts(model: LanguageModel, layer: int) -> dict[Part, nn.Module]:

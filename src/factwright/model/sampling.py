@@ -7,10 +7,12 @@ from torch import Tensor
 
 from factwright.model.attention import Batch, StepAttention
 from factwright.model.language_model import LanguageModel
+from factwright.model.memory import within_memory
 from factwright.model.passes import logits_at
 from factwright.progress import progress
 
 
+@within_memory
 @torch.no_grad()
 def sample(
     model: LanguageModel, starts: Sequence[Sequence[int]], length: int, seed: int, top_k: int | None = None

@@ -24,7 +24,13 @@ class Mlp:
 
     @weight.setter
     def weight(self, weight: Tensor) -> None:
-        self.projection.weight.data = (weight.T if isinstance(self.projection, Conv1D) else weight).contiguous()
+        stored = self.projection.weight
+        stored.data = (weight.T if isinstance(self.projection, Conv1D) else weight).to(stored).contiguous()
+
+    def output(self, keys: Tensor) -> Tensor:
+        """W k + b, in the keys' format and on their device."""
+        outputs: Tensor = self.projection(keys.to(self.projection.weight))
+        return outputs.to(keys)
 
 
 def shape_of(config: PreTrainedConfig) -> Shape:

@@ -36,6 +36,7 @@ REFERENCE_SCHEDULE: Values = {
     "targets.rate": 0.5,
     "targets.rate_unit": "absolute",
     "solve.ridge": 1e-9,
+    "model.precision": "float32",
 }
 
 

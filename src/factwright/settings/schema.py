@@ -19,6 +19,8 @@ Positive = Annotated[float, Field(gt=0), BeforeValidator(_refuse_flag)]
 Weight = Annotated[float, Field(ge=0), BeforeValidator(_refuse_flag)]
 Text = Annotated[str, Field(min_length=1)]
 
+_DEVICE = r"(cpu|cuda(:\d+)?)"
+
 
 class Section(BaseModel):
     model_config = ConfigDict(
@@ -36,6 +38,8 @@ class ModelSettings(Section):
     """A causal language model on the Hugging Face hub, or a local folder."""
     revision: Text | None = None
     """The hub branch, tag or commit; the main branch if unset."""
+    precision: Literal["auto", "float32"] = "auto"
+    """On GPUs `auto` runs a bf16 checkpoint in bf16, and searches any other in TF32. A CPU always uses float32."""
 
 
 class FactSettings(Section):
@@ -75,7 +79,7 @@ class ContextSettings(Section):
 
 class TargetSettings(Section):
     schedule: Literal["fast", "reference"] = "fast"
-    """`reference` is the papers' optimiser; it sets the next five and `solve.ridge`."""
+    """`reference` is the papers' optimiser; it sets the next five, `solve.ridge` and `model.precision`."""
     model: Literal["unedited", "edited"] = "unedited"
     """Search on the base model, or on the model as the earlier rounds left it."""
     steps: Annotated[Count, Field(le=1000)] = 12
@@ -159,10 +163,10 @@ class EvaluationSettings(Section):
 
 
 class HardwareSettings(Section):
-    device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")] = "auto"
-    """`cpu`, `cuda`, `cuda:N`, or `auto` for CUDA where there is any."""
-    batch_tokens: Count = 1024
-    """Tokens in one pass through the model. Lower it if memory runs out."""
+    device: Annotated[str, Field(pattern=rf"^(auto|{_DEVICE}(, ?{_DEVICE})*)$")] = "auto"
+    """`cpu`, `cuda:N`, or several such as `cuda:0,cuda:1`. `auto` takes one GPU, or all if the model fills half of it."""
+    batch_tokens: Count | None = None
+    """Tokens in one pass through the model; if unset, 1,024 on a CPU and what a GPU's free memory allows."""
 
 
 class Settings(Section):

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from factwright.model.language_model import LanguageModel
+from factwright.model.memory import within_memory
 from factwright.model.passes import keys_at
 from factwright.model.tree import TokenTree, in_groups
 from factwright.progress import progress
@@ -14,6 +15,7 @@ from factwright.progress import progress
 _BANDS = 8
 
 
+@within_memory
 @torch.no_grad()
 def key_moments(model: LanguageModel, text: Sequence[Sequence[int]], layers: Sequence[int]) -> dict[int, Tensor]:
     """[key, key] by layer, with every position counted.
