@@ -10,7 +10,7 @@ from factwright.solvers.equality import equality
 from factwright.solvers.fusion import decouple, fuse
 from factwright.solvers.history import History
 from factwright.solvers.layer import LayerSolver
-from factwright.solvers.least_squares import choose_ridge, corpus_term, least_squares
+from factwright.solvers.least_squares import choose_ridge, corpus_term, invert, least_squares
 from factwright.solvers.null_space import null_basis, null_space
 from factwright.solvers.restraint import prune, rect
 
@@ -46,7 +46,7 @@ def moment(*rounds):
 @given(st.integers(1, 30), st.integers(1, 4), st.booleans(), st.integers(0, 99))
 def test_least_squares_minimises_its_objective(facts, stacked, definite, seed):
     preserved, keys, residuals = corpus(), random(facts, stacked, WIDTH, seed=seed), random(facts, 7, seed=seed + 1)
-    update = least_squares(preserved, keys, residuals, definite)
+    update = least_squares(invert(preserved, definite), keys, residuals)
 
     def gradient(change):
         change.requires_grad_()
@@ -60,26 +60,26 @@ def test_least_squares_minimises_its_objective(facts, stacked, definite, seed):
 
 def test_no_residual_changes_nothing():
     weight = random(7, WIDTH)
-    assert torch.equal(least_squares(corpus(), fact_keys(3), torch.zeros(3, 7)).added_to(weight), weight)
+    assert torch.equal(least_squares(invert(corpus()), fact_keys(3), torch.zeros(3, 7)).added_to(weight), weight)
 
 
 def test_the_ridge_makes_a_singular_moment_solvable():
     rows = random(10, WIDTH).float()
     singular, keys, residuals = rows.T @ rows / 10, fact_keys(2), random(2, 7)
     assert (
-        least_squares(corpus_term(singular, 100, choose_ridge(singular, 1e-20)), keys, residuals)
+        least_squares(invert(corpus_term(singular, 100, choose_ridge(singular, 1e-20))), keys, residuals)
         .inputs.isfinite()
         .all()
     )
     assert choose_ridge(corpus(), 1e-20) == 1e-20
-    assert not least_squares(corpus_term(singular, 100, 0), keys, residuals).inputs.isfinite().any()
+    assert not least_squares(invert(corpus_term(singular, 100, 0)), keys, residuals).inputs.isfinite().any()
 
 
 def test_history_protects_earlier_keys():
     earlier, keys, residuals = fact_keys(5) * 30, fact_keys(5, seed=7), random(5, 7)
 
     def disturbance(preserved):
-        change = least_squares(preserved, keys, residuals).added_to(torch.zeros(7, WIDTH))
+        change = least_squares(invert(preserved), keys, residuals).added_to(torch.zeros(7, WIDTH))
         return (earlier @ change.T).norm()
 
     assert disturbance(corpus() + history_of(earlier).moment()) < 0.05 * disturbance(corpus())
@@ -192,7 +192,7 @@ def test_an_empty_null_space_is_refused():
 
 def test_a_round_of_equality_updates_is_rome_a_fact_at_a_time():
     keys, values, weight = random(5, WIDTH)[[0, 1, 2, 1, 4]], random(5, 7, seed=1), random(7, WIDTH, seed=2)
-    together = equality(corpus(), keys, values - keys @ weight.T).added_to(weight)
+    together = equality(invert(corpus()), keys, values - keys @ weight.T).added_to(weight)
     for key, value in zip(keys, values, strict=True):
         direction = corpus().inverse() @ key
         weight = weight + torch.outer(value - weight @ key, direction) / (key @ direction)
@@ -219,3 +219,13 @@ def test_prune_shortens_only_the_singular_values_past_the_weights_own():
 
     torch.testing.assert_close(prune(base, base + change(2 * torch.e, 1.5, 0)), base + change(3, 1.5, 0))
     assert torch.equal(prune(base, base + change(1.9, 1, 0)), base + change(1.9, 1, 0))
+
+
+@pytest.mark.parametrize("preserve", ["corpus", "history", "fusion"])
+def test_a_kept_factor_serves_only_until_the_history_changes(preserve):
+    used, fresh = (LayerSolver(corpus(), SolveSettings(preserve=preserve), FusionSettings()) for _ in range(2))
+    used.solve(fact_keys(8), random(8, 7))
+    for solver in (used, fresh):
+        solver.remember(fact_keys(8))
+    first, second = (solver.solve(fact_keys(3, seed=7), random(3, 7))[0] for solver in (used, fresh))
+    assert torch.equal(first.inputs, second.inputs)

@@ -1,9 +1,13 @@
 """MEMIT's closed form (SpecEdit's Eq. 3 and 5), for any preserved term."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+
+Inverse = Callable[[Tensor], Tensor]
+"""Multiplies float64 rows [count, key] by the inverse of a preserved term."""
 
 
 @dataclass(frozen=True)
@@ -38,19 +42,39 @@ def corpus_term(moment: Tensor, strength: float, ridge: float) -> Tensor:
     return term.mul_(strength)
 
 
-def least_squares(preserved: Tensor, keys: Tensor, residuals: Tensor, definite: bool = True) -> Update:
-    """Δ = R Kᵀ (preserved + K Kᵀ)⁻¹, which minimises ‖ΔK − R‖² + tr(Δ · preserved · Δᵀ).
+def invert(preserved: Tensor, definite: bool = True) -> Inverse:
+    """Factorise once. A matrix that cannot be factorised gives NaN, for the guard to find in the update."""
+    if definite:
+        factor, failed = torch.linalg.cholesky_ex(preserved)
 
-    `preserved` is [key, key], `keys` [facts, stacked, key] and `residuals` [facts, state]. A fact's keys all
-    take its residual, so R Kᵀ needs only their sum and Δ has one rank for each fact.
+        def solve(rows: Tensor) -> Tensor:  # cholesky_solve would copy the factor each time.
+            half = torch.linalg.solve_triangular(factor, rows.T, upper=False)
+            return torch.linalg.solve_triangular(factor.T, half, upper=True).T  # type: ignore[no-any-return]
+    else:
+        factor, pivots, failed = torch.linalg.lu_factor_ex(preserved)
+
+        def solve(rows: Tensor) -> Tensor:
+            return torch.linalg.lu_solve(factor, pivots, rows.T).T  # type: ignore[no-any-return]
+
+    return lambda rows: solve(rows).masked_fill(failed > 0, torch.nan)
+
+
+def least_squares(inverse: Inverse, keys: Tensor, residuals: Tensor) -> Update:
+    """Δ = R Kᵀ (A + K Kᵀ)⁻¹, which minimises ‖ΔK − R‖² + tr(Δ A Δᵀ) for the preserved term A.
+
+    It is computed as R (I + Kᵀ A⁻¹ K)⁻¹ Kᵀ A⁻¹, so that rounds with the same A share its factor. `keys` is
+    [facts, stacked, key] and `residuals` [facts, state]. A fact's keys all take its residual, so Δ has one rank
+    for each fact.
     """
     rows = keys.double().flatten(0, 1)
-    system = preserved.addmm(rows.T, rows)
-    sums = keys.double().sum(1).T
-    # Non-finite keys make a system that cannot be factorised; that shows as a non-finite update.
-    if definite:
-        factor, failed = torch.linalg.cholesky_ex(system)
-        inputs = torch.cholesky_solve(sums, factor)
+    directions = inverse(rows)
+    # Either the keys' overlaps or their sum of products is inverted, whichever is the smaller.
+    few = len(rows) <= rows.shape[1]
+    system = directions @ rows.T if few else directions.T @ rows
+    system.diagonal().add_(1)
+    if few:
+        owners = torch.eye(len(keys)).to(rows).repeat_interleave(keys.shape[1], 0)
+        inputs = torch.linalg.solve_ex(system, owners).result.T @ directions
     else:
-        inputs, failed = torch.linalg.solve_ex(system, sums)
-    return Update(residuals.float().contiguous(), inputs.T.masked_fill(failed > 0, torch.nan).float().contiguous())
+        inputs = torch.linalg.solve_ex(system, directions.unflatten(0, keys.shape[:2]).sum(1).T).result.T
+    return Update(residuals.float().contiguous(), inputs.float().contiguous())

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from factwright.solvers.least_squares import Update, least_squares
+from factwright.solvers.least_squares import Update, invert, least_squares
 
 
 def null_basis(moment: Tensor, threshold: float) -> Tensor:
@@ -18,8 +18,10 @@ def null_space(basis: Tensor, history: Tensor | None, keys: Tensor, residuals: T
 
     In the basis's coordinates that is MEMIT's solve, with H + ridge·I as the preserved term.
     """
-    preserved = ridge * torch.eye(basis.shape[1]).to(basis)
-    if history is not None:
-        preserved += basis.T @ history @ basis
-    inside = least_squares(preserved, keys.double() @ basis, residuals)
+    if history is None:
+        inside = least_squares(lambda rows: rows / ridge, keys.double() @ basis, residuals)
+    else:
+        preserved = basis.T @ history @ basis
+        preserved.diagonal().add_(ridge)
+        inside = least_squares(invert(preserved), keys.double() @ basis, residuals)
     return Update(inside.outputs, (inside.inputs.double() @ basis.T).float())
