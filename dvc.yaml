@@ -5,6 +5,7 @@ stages:
     always_changed: true
     outs:
       - data/stamps/facts.json
+      - data/stamps/rephrasings.json
       - data/stamps/statistics.json
       - data/stamps/rounds.json
       - data/stamps/evaluation.json
@@ -17,6 +18,18 @@ stages:
       - facts
     outs:
       - data/facts
+
+  # Its table is empty unless the method rephrases.
+  rephrase:
+    cmd: factwright stage rephrase
+    deps:
+      - data/facts
+      - data/stamps/rephrasings.json
+    params:
+      - rephrase
+    outs:
+      - data/rephrasings.parquet
+      - data/timings/rephrase.json
 
   statistics:
     cmd: factwright stage statistics
@@ -34,10 +47,14 @@ stages:
     cmd: factwright stage edit
     deps:
       - data/facts
+      - data/rephrasings.parquet
       - data/statistics
       - data/stamps/rounds.json
     params:
+      - model
       - method
+      - window
+      - rephrase
       - round_size
       - contexts
       - targets
@@ -48,6 +65,7 @@ stages:
       - data/rounds
       - data/run/patch.safetensors
       - data/run/facts.parquet
+      - data/run/rephrasings.parquet
       - data/run/rounds.parquet
       - data/plots/rounds.csv
       - data/timings/edit.json
@@ -58,7 +76,9 @@ stages:
       - data/facts
       - data/statistics/text
       - data/run/patch.safetensors
+      - data/run/rephrasings.parquet
       - data/stamps/evaluation.json
+      - data/timings/rephrase.json
       - data/timings/statistics.json
       - data/timings/edit.json
     params:

@@ -10,7 +10,12 @@ corpus:
 
 method: default
 layers: null
+window: null
 round_size: 100
+rephrase:
+  count: null
+  model: null
+  endpoint: null
 contexts:
   seed: 0
 targets:

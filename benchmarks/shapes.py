@@ -14,13 +14,13 @@ import typer
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
 from factwright.editing.rounds import RoundEditor
-from factwright.editing.sentences import SENTENCES, build_sentences, sample_prefixes
+from factwright.editing.sentences import build_sentences, sample_prefixes
 from factwright.evaluation.likelihood import perplexity
 from factwright.facts.reading import read_facts
 from factwright.model.loading import prepare_model
 from factwright.model.structure import shape_of
 from factwright.settings.parsing import make_settings
-from factwright.settings.presets import default_corpus_tokens
+from factwright.settings.presets import SENTENCES, default_corpus_tokens
 from factwright.statistics.moments import key_moments
 from tests.plain_search import plain_target
 

@@ -11,11 +11,12 @@ import torch
 import typer
 
 from factwright.editing.checks import fit_to_model
-from factwright.editing.sentences import SENTENCES, build_sentences, sample_prefixes
+from factwright.editing.sentences import build_sentences, sample_prefixes
 from factwright.editing.targets import search_targets
 from factwright.facts.reading import read_facts
 from factwright.model.loading import load_model
 from factwright.settings.parsing import make_settings
+from factwright.settings.presets import SENTENCES
 from tests.plain_search import plain_target
 
 

@@ -1,14 +1,30 @@
-# dvc repro experiments/dvc.yaml:run@table2-gpt2
+# dvc repro experiments/dvc.yaml:specedit@table2-gpt2
+# The store knows what has changed, the content of local sources included, and recomputes nothing else.
 stages:
-  run:
+  specedit:
     matrix:
       experiment: [table1, table2, table3, table4, table5, figure1, figure3]
       size: [gpt2, gpt2-xl, gpt-j, llama-3]
-    cmd: factwright experiment ${item.experiment}.yaml --size ${item.size} --out results/${item.experiment}-${item.size}
-    # The store knows what has changed, the content of local sources included, and recomputes nothing else.
+    cmd: >-
+      factwright experiment specedit-${item.experiment}.yaml --size ${item.size}
+      --out results/specedit-${item.experiment}-${item.size}
     always_changed: true
     deps:
-      - ${item.experiment}.yaml
+      - specedit-${item.experiment}.yaml
       - params.yaml
     outs:
-      - results/${item.experiment}-${item.size}
+      - results/specedit-${item.experiment}-${item.size}
+
+  tailoredke:
+    matrix:
+      experiment: [table2, table4, table5, table6, figure2]
+      size: [gpt2, gpt-j, llama-2]
+    cmd: >-
+      factwright experiment tailoredke-${item.experiment}.yaml --size ${item.size}
+      --out results/tailoredke-${item.experiment}-${item.size}
+    always_changed: true
+    deps:
+      - tailoredke-${item.experiment}.yaml
+      - params.yaml
+    outs:
+      - results/tailoredke-${item.experiment}-${item.size}

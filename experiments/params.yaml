@@ -1,7 +1,13 @@
-# What the experiments run on. A source may be any that `factwright edit` takes.
+# What the experiments run on. A source may be any that `factwright edit` takes; paths start from this folder.
 data:
   counterfact: multi_counterfact
   zsre: zsre
+  similar_subjects: ../data/similar_subjects.json
+  # Yao et al.'s portability sets have no address to download from by name. Put them here.
+  counterfact_one_hop: ../data/portability/counterfact_portability_gpt4.json
+  zsre_one_hop: ../data/portability/zsre_mend_eval_portability_gpt4.json
+  counterfact_subject_alias: ../data/portability/counterfact_subject_replace.json
+  zsre_inverse_relation: ../data/portability/zsre_inverse_relation.json
 
 settings:
   corpus.source: wikipedia
@@ -22,3 +28,6 @@ sizes:
   llama-3:
     counts: paper
     settings: {model.name: meta-llama/Meta-Llama-3-8B, targets.schedule: reference, evaluation.generation_facts: 2000}
+  llama-2:
+    counts: paper
+    settings: {model.name: meta-llama/Llama-2-7b-hf, targets.schedule: reference, evaluation.generation_facts: 2000}

@@ -1,17 +1,20 @@
 """Every metric of one model state beside another's, on the same facts and text."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Sequence, Set
 from pathlib import Path
 from typing import TypedDict
 
 import polars as pl
 
-from factwright.evaluation.cases import with_locality
+from factwright.evaluation.cases import beside_unedited
 from factwright.evaluation.generation import GENERATION_SCHEMA
+from factwright.evaluation.overlap import without_seen
 from factwright.evaluation.summary import Intervals, Metrics, evenly, intervals, summarise
 from factwright.facts.record import Fact
 from factwright.facts.table import facts_table
 from factwright.files import write_json, write_table
+from factwright.rephrasing.table import RephrasingTotals, prompts_in, read_rephrasings, totals
 from factwright.settings.schema import EvaluationSettings
 from factwright.statistics.corpus import Text, take_tokens
 from factwright.tasks.evaluation import (
@@ -36,21 +39,52 @@ class Report(TypedDict):
     before: Metrics
     after: Metrics
     intervals: dict[str, Intervals]
+    rephrasing: RephrasingTotals | None
+    prompts_left_out: int
     seconds: dict[str, float]
 
 
 def compare(
-    before: ModelState, after: ModelState, facts: Sequence[Fact], text: Text, settings: EvaluationSettings
+    before: ModelState,
+    after: Iterable[tuple[ModelState, int]],
+    facts: Sequence[Fact],
+    rephrasings: pl.DataFrame,
+    text: Text,
+    settings: EvaluationSettings,
 ) -> tuple[Report, pl.DataFrame]:
-    """The figures, with no seconds yet, and a row for each fact."""
-    unedited, edited = (_cases(state, facts, settings) for state in (before, after))
-    cases = {"before": with_locality(unedited, unedited), "after": with_locality(edited, unedited)}
-    drift = number_of(drift_task(before, after, take_tokens(iter(text), settings.drift_tokens, set())))
+    """The figures, with no seconds yet, and a row for each fact.
+
+    Each edited state comes with the number of facts that it is scored on, in order. Several states share out the
+    documents as they do the facts, so that the text is still read once.
+    """
+    others = prompts_in(read_rephrasings(Path(settings.exclude))) if settings.exclude else []
+    facts, left_out = without_seen(facts, prompts_in(rephrasings) + others)
+    generating = {fact.row for fact in evenly([f for f in facts if f.generation_prompts], settings.generation_facts)}
+    drift_text = take_tokens(iter(text), settings.drift_tokens, set())
+    unedited = _cases(before, facts, generating, settings)
+    parts, perplexities, drifts, start = [], [], [], 0
+    for state, count in after:
+        parts.append(_cases(state, facts[start : start + count], generating, settings))
+        if documents := _share(text, start, start + count, len(facts)):
+            perplexities.append(
+                (number_of(perplexity_task(state, documents)), sum(map(len, documents)) - len(documents))
+            )
+        if documents := _share(drift_text, start, start + count, len(facts)):
+            drifts.append((number_of(drift_task(before, state, documents)), sum(map(len, documents))))
+        start += count
+    predicted, read = (sum(tokens for _, tokens in each) for each in (perplexities, drifts))
+    cases = {"before": beside_unedited(unedited, unedited), "after": beside_unedited(pl.concat(parts), unedited)}
     report = Report(
         facts=len(facts),
         before=summarise(cases["before"], perplexity=number_of(perplexity_task(before, text)), kl_drift=0),
-        after=summarise(cases["after"], perplexity=number_of(perplexity_task(after, text)), kl_drift=drift),
+        after=summarise(
+            cases["after"],
+            perplexity=math.prod(value ** (tokens / predicted) for value, tokens in perplexities),
+            kl_drift=sum(value * (tokens / read) for value, tokens in drifts),
+        ),
         intervals={when: intervals(table) for when, table in cases.items()},
+        rephrasing=totals(rephrasings) if len(rephrasings) else None,
+        prompts_left_out=left_out,
         seconds={},
     )
     columns = [table.select(pl.all().name.suffix(f"_{when}")) for when, table in cases.items()]
@@ -58,17 +92,32 @@ def compare(
     return report, names.hstack(columns[0]).hstack(columns[1])
 
 
-def write_comparison(out: Path, report: Report, cases: pl.DataFrame, seconds: dict[str, float]) -> None:
+def write_comparison(
+    out: Path, report: Report, cases: pl.DataFrame, seconds: dict[str, float], round_sizes: Sequence[int] | None = None
+) -> None:
     stages = ("statistics", "rephrase", "edit", "evaluate")
     report["seconds"] = {stage: round(seconds.get(stage, 0.0), 2) for stage in stages}
+    if round_sizes is not None:
+        cases = cases.insert_column(1, pl.Series("round", round_numbers(round_sizes), pl.Int64))
     write_table(out / CASES_FILE, cases)
     write_json(out / METRICS_FILE, report)
 
 
-def _cases(state: ModelState, facts: Sequence[Fact], settings: EvaluationSettings) -> pl.DataFrame:
+def round_numbers(sizes: Sequence[int]) -> list[int]:
+    """Each fact's round."""
+    return [number for number, size in enumerate(sizes, start=1) for _ in range(size)]
+
+
+def _share(text: Text, start: int, end: int, facts: int) -> Text:
+    return text[start * len(text) // facts : end * len(text) // facts] if facts else text
+
+
+def _cases(
+    state: ModelState, facts: Sequence[Fact], generating: Set[int], settings: EvaluationSettings
+) -> pl.DataFrame:
     starts = range(0, max(len(facts), 1), _FACTS_PER_TASK)
     scores = pl.concat(table_of(cases_task(state, facts[start : start + _FACTS_PER_TASK])) for start in starts)
-    chosen = evenly([fact for fact in facts if fact.generation_prompts], settings.generation_facts)
+    chosen = [fact for fact in facts if fact.row in generating]
     generation = pl.concat(
         [pl.DataFrame(schema=GENERATION_SCHEMA)]
         + [

@@ -8,13 +8,14 @@ from pathlib import Path
 import polars as pl
 from prefect import flow
 
-from factwright.editing.patch import Patch
+from factwright.editing.patch import PATCH_FILE, Patch
 from factwright.evaluation.summary import evenly
 from factwright.facts.record import Fact
 from factwright.files import write_table
-from factwright.flows.comparison import CASES_FILE, METRICS_FILE, Report, compare, write_comparison
+from factwright.flows.comparison import CASES_FILE, METRICS_FILE, Report, compare, round_numbers, write_comparison
 from factwright.flows.timing import timed
 from factwright.model.language_model import LanguageModel
+from factwright.rephrasing.table import read_rephrasings
 from factwright.settings.schema import Settings
 from factwright.store import Entry
 from factwright.tasks.evaluation import ModelState, cases_task, table_of
@@ -37,35 +38,36 @@ _RETENTION_SCHEMA = pl.Schema(
 
 
 @flow
-def evaluate(
-    settings: Settings, patch_file: Path, facts: Entry, text: Entry, out: Path, seconds: dict[str, float]
-) -> Report:
-    """Writes the figures to `out`. `seconds` are the earlier stages'."""
+def evaluate(settings: Settings, run: Path, facts: Entry, text: Entry, seconds: dict[str, float]) -> Report:
+    """Writes the figures beside the patch in `run`. `seconds` are the earlier stages'."""
     seconds = dict(seconds)
     with timed(seconds, "evaluate"):
-        model, patch = base_model(settings), Patch.load(patch_file)
-        rounds = [number for number, size in enumerate(patch.header.round_sizes, start=1) for _ in range(size)]
-        written = facts_of(facts)[: len(rounds)]
-        states = ModelState.unedited(model), ModelState.patched(model, patch)
-        report, cases = compare(*states, written, text_of(text, "perplexity"), settings.evaluation)
-        write_table(
-            out / RETENTION_FILE, _retention(model, patch, written, rounds, settings.evaluation.retention_facts)
+        model, patch = base_model(settings), Patch.load(run / PATCH_FILE)
+        written = facts_of(facts)[: sum(patch.header.round_sizes)]
+        report, cases = compare(
+            ModelState.unedited(model),
+            [(ModelState.patched(model, patch), len(written))],
+            written,
+            read_rephrasings(run),
+            text_of(text, "perplexity"),
+            settings.evaluation,
         )
-    write_comparison(out, report, cases.insert_column(1, pl.Series("round", rounds, pl.Int64)), seconds)
+        write_table(run / RETENTION_FILE, _retention(model, patch, written, settings.evaluation.retention_facts))
+    write_comparison(run, report, cases, seconds, patch.header.round_sizes)
     return report
 
 
-def _retention(
-    model: LanguageModel, patch: Patch, facts: Sequence[Fact], rounds: list[int], count: int
-) -> pl.DataFrame:
+def _retention(model: LanguageModel, patch: Patch, facts: Sequence[Fact], count: int) -> pl.DataFrame:
     """After each round, `count` of its facts and `count` earlier ones: the same cost for every round."""
-    tables = [pl.DataFrame(schema=_RETENTION_SCHEMA)]
+    tables, rounds = [pl.DataFrame(schema=_RETENTION_SCHEMA)], round_numbers(patch.header.round_sizes)
     bounds = pairwise(accumulate(patch.header.round_sizes if count else [], initial=0))
     steps = zip(bounds, patch.header.round_keys, patch.replay(model), strict=False)
     for (start, end), key, weights in steps:
         chosen = evenly(range(start), count) + evenly(range(start, end), count)
         state = ModelState.after_round(model, weights, key, patch.header.restraint)
-        scores = table_of(cases_task(state, [replace(facts[i], paraphrases=(), neighbours=()) for i in chosen]))
+        scores = table_of(
+            cases_task(state, [replace(facts[i], paraphrases=(), neighbours=(), consequences=()) for i in chosen])
+        )
         places = pl.DataFrame(
             [(rounds[start], facts[i].row, rounds[i]) for i in chosen], _RETENTION_SCHEMA.names()[:3], orient="row"
         )

@@ -1,7 +1,8 @@
 """An experiment: a run for each of its rows, all on one store, and their results as a table and a plot."""
 
 import json
-from contextlib import suppress
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,17 +11,19 @@ import polars as pl
 from factwright.editing.checks import fit_to_model
 from factwright.errors import GuardStopError
 from factwright.experiments.plan import Plan, Row
-from factwright.experiments.plots import markdown, plot_metrics, plot_spectra
+from factwright.experiments.plots import markdown, plot_curves, plot_metrics, plot_spectra
 from factwright.experiments.spectra import history_spectra
 from factwright.facts.reading import read_facts
 from factwright.files import write_table
 from factwright.flows.comparison import METRICS_FILE
 from factwright.flows.editing import edit_rounds
 from factwright.flows.facts import load_facts
-from factwright.flows.run import checked, run_edit
+from factwright.flows.rephrasing import rephrase_facts
+from factwright.flows.run import checked, gather_inputs, run_edit
 from factwright.flows.server import prefect_api
-from factwright.flows.statistics import key_statistics
 from factwright.progress import progress
+from factwright.rephrasing.table import REPHRASINGS_FILE, read_rephrasings
+from factwright.settings.parsing import given_values, make_settings
 from factwright.tasks.editing import round_of
 from factwright.tasks.statistics import moments_of
 
@@ -32,12 +35,15 @@ def run_experiment(plan: Plan, out: Path) -> str:
         fit_to_model(row.settings)
     tables = []
     with prefect_api(), progress(plan.title, len(plan.rows), "runs") as bar:
-        for number, row in enumerate(plan.rows, start=1):
+        rows = _on_equal_terms(plan.rows, out)
+        for number, (row, previous) in enumerate(zip(rows, [None, *rows], strict=False), start=1):
             folder = out / "runs" / f"{number:02}"
             if plan.spectra:
                 table = _spectra(row, folder)
             else:
-                table = _metrics(row, folder, with_unedited=number == 1 or plan.rows[number - 2].data != row.data)
+                table = _metrics(
+                    row, folder, with_unedited=not previous or previous.settings.facts != row.settings.facts
+                )
             tables.append(table.insert_column(0, pl.lit(row.data).alias("data")))
             bar.update()
     table = pl.concat(tables, how="vertical_relaxed")
@@ -48,17 +54,44 @@ def run_experiment(plan: Plan, out: Path) -> str:
         return "\n".join(
             f"- {name}: the detector fell back in {some} of {every} spectra" for name, some, every in counts.rows()
         )
-    plot_metrics(table, plan.title, out / "plot.png")
-    return markdown(table)
+    (plot_curves if plan.curve else plot_metrics)(table, plan.metrics, plan.title, out / "plot.png")
+    if plan.curve:
+        named = pl.format("{}, {} at once", "row", "round_size")
+        table = table.with_columns(
+            row=pl.when(row="Unedited").then(pl.format("Unedited, {} facts", "facts")).otherwise(named)
+        )
+    return markdown(table, plan.metrics)
+
+
+def _on_equal_terms(rows: Sequence[Row], out: Path) -> list[Row]:
+    """A test prompt that any row is shown as a rephrasing is left out for every row."""
+    rephrasing = {
+        (row.settings.facts, row.settings.rephrase, row.settings.model): row.settings
+        for row in rows
+        if row.settings.rephrase.count
+    }
+    if not rephrasing:
+        return list(rows)
+    sources = [rephrase_facts(settings, load_facts(settings)) for settings in rephrasing.values()]
+    sources += sorted({Path(row.settings.evaluation.exclude) for row in rows if row.settings.evaluation.exclude})
+    write_table(out / REPHRASINGS_FILE, pl.concat(map(read_rephrasings, sources)))
+    exclusion = {"evaluation.exclude": str(out / REPHRASINGS_FILE)}
+    return [replace(row, settings=make_settings(given_values(row.settings) | exclusion)) for row in rows]
 
 
 def _metrics(row: Row, folder: Path, with_unedited: bool) -> pl.DataFrame:
-    name = row.name
-    with suppress(GuardStopError):  # The rounds before the stop are written and scored.
+    stopped = False
+    try:
         run_edit(row.settings, folder)
+    except GuardStopError:  # The rounds before the stop are written and scored.
+        stopped = True
     report = json.loads((folder / METRICS_FILE).read_bytes())
-    if report["facts"] < len(read_facts(row.settings.facts)):
-        name += f" (stopped at {report['facts']} facts)"
+    name = f"{row.name} (stopped at {report['facts']} facts)" if stopped else row.name
+    counts = {
+        "facts": report["facts"],
+        "round_size": row.settings.round_size,
+        "prompts_left_out": report["prompts_left_out"],
+    }
 
     def figures(label: str, when: str) -> dict[str, Any]:
         ends = {
@@ -66,16 +99,16 @@ def _metrics(row: Row, folder: Path, with_unedited: bool) -> pl.DataFrame:
             for metric, interval in report["intervals"][when].items()
             for side, end in enumerate(("low", "high"))
         }
-        return {"row": label, "facts": report["facts"], **report[when], **ends}
+        return {"row": label, **counts, **report[when], **ends}
 
     rows = [figures("Unedited", "before")] * with_unedited + [figures(name, "after")]
-    return pl.DataFrame(rows).with_columns(pl.exclude("row", "facts").cast(pl.Float64))
+    return pl.DataFrame(rows).with_columns(pl.exclude("row", *counts).cast(pl.Float64))
 
 
 def _spectra(row: Row, folder: Path) -> pl.DataFrame:
     with checked(row.settings, read_facts(row.settings.facts), folder) as settings:
-        statistics = key_statistics(settings)
-        outcome = edit_rounds(settings, load_facts(settings), statistics, folder)
+        inputs = gather_inputs(settings, {})
+        outcome = edit_rounds(settings, inputs, folder)
     if outcome.stopped:
         raise GuardStopError(outcome.stopped)
     solutions = [entry for entry in outcome.entries.values() if entry.kind == "round"]
@@ -83,5 +116,5 @@ def _spectra(row: Row, folder: Path) -> pl.DataFrame:
         history_spectra(moment, (round_of(entry, [layer]).keys[layer] for entry in solutions), settings.fusion).select(
             pl.lit(row.name).alias("row"), pl.lit(layer, pl.Int64).alias("layer"), pl.all()
         )
-        for layer, moment in sorted(moments_of(statistics.moments).items())
+        for layer, moment in sorted(moments_of(inputs.statistics.moments).items())
     )

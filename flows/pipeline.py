@@ -14,6 +14,7 @@ from factwright.errors import GuardStopError, InputError
 from factwright.files import check_writable, write_json, write_table
 from factwright.flows.server import prefect_api
 from factwright.flows.timing import timed
+from factwright.rephrasing.table import read_rephrasings, rephrasings_table
 from factwright.settings.schema import Settings
 from factwright.store import Entry, store_folder
 
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from factwright.flows.comparison import Report
 
 FACTS = Path("data/facts")
+REPHRASINGS = Path("data/rephrasings.parquet")
 TEXT = Path("data/statistics/text")
 MOMENTS = Path("data/statistics/moments")
 ROUNDS = Path("data/rounds")
@@ -34,7 +36,7 @@ def run_stage(name: str, settings: Settings) -> "Report | None":
     check_writable(store_folder())
     if name == "evaluate":
         return _evaluate(settings)
-    {"facts": _facts, "statistics": _statistics, "edit": _edit}[name](settings)
+    {"facts": _facts, "rephrase": _rephrase, "statistics": _statistics, "edit": _edit}[name](settings)
     return None
 
 
@@ -43,6 +45,18 @@ def _facts(settings: Settings) -> None:
 
     with prefect_api():
         load_facts(settings).copy_to(FACTS)
+
+
+def _rephrase(settings: Settings) -> None:
+    seconds: dict[str, float] = {}
+    table = rephrasings_table([])
+    if settings.rephrase.count:
+        from factwright.flows.rephrasing import rephrase_facts
+
+        with prefect_api(), timed(seconds, "rephrase"):
+            table = read_rephrasings(rephrase_facts(settings, Entry.open(FACTS)))
+    write_table(REPHRASINGS, table)
+    write_json(TIMINGS / "rephrase.json", seconds)
 
 
 def _statistics(settings: Settings) -> None:
@@ -60,7 +74,9 @@ def _statistics(settings: Settings) -> None:
 
 def _edit(settings: Settings) -> None:
     from factwright.editing.checks import check_facts, fit_to_model
-    from factwright.flows.editing import ROUNDS_FILE, edit_rounds
+    from factwright.flows.editing import edit_rounds
+    from factwright.flows.outputs import ROUNDS_FILE
+    from factwright.flows.preparation import Inputs
     from factwright.flows.statistics import Statistics
     from factwright.tasks.facts import facts_of
     from factwright.tasks.models import base_model
@@ -78,7 +94,7 @@ def _edit(settings: Settings) -> None:
         )
     seconds: dict[str, float] = {}
     with prefect_api(), timed(seconds, "edit"):
-        outcome = edit_rounds(settings, facts, statistics, RUN)
+        outcome = edit_rounds(settings, Inputs(facts, REPHRASINGS, statistics), RUN)
         for name, entry in outcome.entries.items():
             entry.copy_to(ROUNDS / name)
     write_json(TIMINGS / "edit.json", seconds)
@@ -91,14 +107,13 @@ def _edit(settings: Settings) -> None:
 
 
 def _evaluate(settings: Settings) -> "Report":
-    from factwright.editing.patch import PATCH_FILE
     from factwright.flows.evaluation import evaluate
 
     seconds: dict[str, float] = {}
-    for stage in ("statistics", "edit"):
+    for stage in ("statistics", "rephrase", "edit"):
         seconds |= json.loads((TIMINGS / f"{stage}.json").read_bytes())
     with prefect_api():
-        report = evaluate(settings, RUN / PATCH_FILE, Entry.open(FACTS), Entry.open(TEXT), RUN, seconds)
+        report = evaluate(settings, RUN, Entry.open(FACTS), Entry.open(TEXT), seconds)
     rows = [
         {"metric": f"{metric}, {when}", "percent": figures[metric]}
         for metric in report["before"]

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import polars as pl
 from prefect import flow
 
 from factwright.editing.patch import PATCH_FILE, Patch
@@ -15,6 +16,7 @@ from factwright.flows.comparison import Report, compare, write_comparison
 from factwright.flows.run import checked
 from factwright.flows.timing import timed
 from factwright.model.loading import load_model
+from factwright.rephrasing.table import REPHRASINGS_FILE, read_rephrasings, rephrasings_table
 from factwright.settings.parsing import flatten, make_settings
 from factwright.settings.schema import ModelSettings, Settings
 from factwright.tasks.evaluation import ModelState
@@ -31,8 +33,9 @@ def run_evaluation(target: str, values: Mapping[str, Any], out: Path | str) -> R
     values, out, patch_file = dict(flatten(values)), Path(out), Path(target) / PATCH_FILE
     if (out / PATCH_FILE).exists():
         raise InputError(f"{out} holds a run, whose own figures would be overwritten. Choose another --out.")
-    if patch_file.exists():
-        header = Patch.load(patch_file).header
+    patch = Patch.load(patch_file) if patch_file.exists() else None
+    if patch:
+        header = patch.header
         recorded = dict(flatten(header.recipe)) | {
             "model.name": header.base_name,
             "model.revision": header.base_revision,
@@ -52,10 +55,12 @@ def run_evaluation(target: str, values: Mapping[str, Any], out: Path | str) -> R
         facts = read_facts(settings.facts)
     else:
         facts = read_facts_table(Path(target) / FACTS_FILE)[: settings.facts.limit]
+    shown = Path(target) / REPHRASINGS_FILE
+    rephrasings = read_rephrasings(shown) if shown.exists() else rephrasings_table([])
     with checked(settings, facts, out) as settings:
         model = base_model(settings)
-        if patch_file.exists():
-            edited = ModelState.patched(model, Patch.load(patch_file))
+        if patch:
+            edited = ModelState.patched(model, patch)
         else:
             edited = ModelState.unedited(
                 load_model(ModelSettings(name=target, precision=settings.model.precision), settings.hardware)
@@ -64,10 +69,10 @@ def run_evaluation(target: str, values: Mapping[str, Any], out: Path | str) -> R
                 raise InputError(
                     f"{target} has another vocabulary than {settings.model.name}. Give its base as --model."
                 )
-        return _score(settings, edited, facts, out)
+        return _score(settings, edited, facts, rephrasings, out)
 
 
-def _score(settings: Settings, edited: ModelState, facts: list[Fact], out: Path) -> Report:
+def _score(settings: Settings, edited: ModelState, facts: list[Fact], rephrasings: pl.DataFrame, out: Path) -> Report:
     # A closure, since Prefect would try to send a model given as a parameter to its server.
     @flow
     def score(settings: Settings) -> Report:
@@ -76,7 +81,9 @@ def _score(settings: Settings, edited: ModelState, facts: list[Fact], out: Path)
         with timed(seconds, "statistics"):
             text = text_of(text_task(model, settings.corpus), "perplexity")
         with timed(seconds, "evaluate"):
-            report, cases = compare(ModelState.unedited(model), edited, facts, text, settings.evaluation)
+            report, cases = compare(
+                ModelState.unedited(model), [(edited, len(facts))], facts, rephrasings, text, settings.evaluation
+            )
         write_comparison(out, report, cases, seconds)
         return report
 

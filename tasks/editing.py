@@ -9,11 +9,12 @@ from safetensors.torch import load_file, save_file
 
 from factwright.editing.patch import read_updates, update_tensors
 from factwright.editing.rounds import Round, RoundEditor
-from factwright.editing.sentences import SENTENCES, sample_prefixes
+from factwright.editing.sentences import sample_prefixes
 from factwright.editing.targets import Targets
 from factwright.facts.record import Edit
 from factwright.files import write_json
 from factwright.model.language_model import LanguageModel
+from factwright.settings.presets import SENTENCES
 from factwright.settings.schema import Settings
 from factwright.solvers.drop import Drop
 from factwright.store import Entry
@@ -28,7 +29,7 @@ _DROPS_FILE = "drops.json"
 
 def prefixes_task(model: LanguageModel, settings: Settings) -> Entry:
     given, seed = settings.contexts.prefixes, settings.contexts.seed
-    count = max(SENTENCES, settings.solve.stacked_keys) - 1
+    count = max(SENTENCES, settings.solve.stacked_keys - settings.rephrase.count) - 1
 
     def write(folder: Path) -> None:
         write_json(folder / _PREFIXES_FILE, sample_prefixes(model, count, seed) if given is None else given)
@@ -46,23 +47,33 @@ def targets_task(editor: RoundEditor, previous: str, edits: Sequence[Edit]) -> E
     entry = Entry.keyed(
         "targets",
         previous if settings.model == "edited" else editor.model.state_key,
-        editor.layers[-1],
+        editor.layers[-1] if editor.settings.window == "fixed" else editor.layers,
+        editor.settings.rephrase.count,
         editor.prefixes[: SENTENCES - 1],
         settings.model_dump(exclude={"schedule"}),
         [astuple(edit) for edit in edits],
     )
-    return stored(entry, lambda folder: save_file(vars(editor.targets(edits)), folder / _TARGETS_FILE))
+    return stored(entry, lambda folder: save_file(editor.targets(edits).tensors(), folder / _TARGETS_FILE))
 
 
 def targets_of(entry: Entry) -> Targets:
     return Targets(**load_file(entry.folder / _TARGETS_FILE))
 
 
-def round_task(editor: RoundEditor, previous: str, edits: Sequence[Edit], targets: Entry, moments: Entry) -> Entry:
+def round_task(
+    editor: RoundEditor,
+    previous: str,
+    edits: Sequence[Edit],
+    targets: Sequence[Entry],
+    moments: Entry,
+    skipped: int = 0,
+) -> Entry:
+    """The edits' targets are those of the entries in `targets`, after the first `skipped`."""
     solve, fusion = editor.settings.solve, editor.settings.fusion
 
     def write(folder: Path) -> None:
-        solved = editor.solve(edits, targets_of(targets))
+        found = Targets.joined([targets_of(entry) for entry in targets])
+        solved = editor.solve(edits, found.select(slice(skipped, skipped + len(edits))))
         save_file(update_tensors(solved.updates), folder / _UPDATE_FILE)
         save_file(
             {f"keys.{layer}": keys.cpu().contiguous() for layer, keys in solved.keys.items()},
@@ -73,7 +84,8 @@ def round_task(editor: RoundEditor, previous: str, edits: Sequence[Edit], target
     # PRUNE acts only on the finished model, so its rounds are those of the method without it.
     unpruned = solve.model_dump() | {"restraint": solve.restraint == "rect"}
     recipe = unpruned, fusion.model_dump() if solve.preserve == "fusion" else None, editor.prefixes
-    return stored(Entry.keyed("round", previous, targets.key, moments.key, recipe), write)
+    facts = [entry.key for entry in targets], skipped, len(edits)
+    return stored(Entry.keyed("round", previous, facts, moments.key, recipe), write)
 
 
 def round_of(entry: Entry, layers: Sequence[int]) -> Round:

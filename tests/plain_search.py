@@ -13,7 +13,7 @@ def plain_target(model, layer, fact, settings):
     """h + δ for one fact, where δ is added to an output of block `layer`."""
     network, block, mlp = model.network, model.blocks[layer], model.mlps[layer].module
     modules = {"block": [block], "mlp": [mlp], "mlp-and-attention": [mlp, model.attentions[layer]]}[settings.site]
-    contexts = fact.contexts[:6]
+    contexts = fact.contexts[: fact.searched]
     sentences = [*contexts, fact.subject]
     sequences = [torch.tensor(sentence.text.inputs, device=network.device) for sentence in sentences]
     tokens = pad_sequence(sequences, batch_first=True)

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 import torch
 
@@ -52,6 +54,27 @@ def test_the_packed_search_equals_the_plain_one(any_tiny, sample_facts, schedule
     assert (found.losses < stop).any()
 
 
+def test_rephrasings_join_the_search_and_the_keys(tiny):
+    edits = [replace(AWKWARD[2], rephrasings=("Lyon lies in", "They put Lyon in")), AWKWARD[3]]
+    facts = build_sentences(tiny, edits, PREFIXES, rephrased=3)
+    texts = [tiny.tokenizer.decode(sentence.text.prompt) for sentence in facts[0].contexts]
+    assert texts[:4] == [
+        "The city of Lyon is in",
+        "It rained. Lyon lies in",
+        "It rained. The city of Lyon is in",
+        "We left at noon. They put Lyon in",
+    ]
+    assert all(tiny.tokenizer.decode(sentence.to_site).endswith("Lyon") for sentence in facts[0].contexts)
+    settings = make_settings({"rephrase.count": 3, "targets.steps": 5}).targets
+    assert (facts[1].searched, settings.sentences_per_step) == (9, 2)
+    found = search_targets(tiny, facts, 1, settings).states
+    torch.testing.assert_close(
+        found, torch.stack([plain_target(tiny, 1, fact, settings) for fact in facts]), atol=1e-3, rtol=0
+    )
+    keys, _ = KeyReader(tiny, facts, 9).read(1, torch.tensor([1, 1]))
+    torch.testing.assert_close(keys[0, 3], plain_reading(tiny, facts[0].contexts[3], 1, 1)[0], atol=1e-4, rtol=1e-4)
+
+
 def test_the_batch_size_changes_no_target(tiny, sample_facts, monkeypatch):
     facts = build_sentences(tiny, [fact.edit for fact in sample_facts[:6]], PREFIXES)
     together = search_targets(tiny, facts, 1, make_settings({}).targets)
@@ -75,10 +98,10 @@ def test_more_prefixes_extend_fewer(tiny):
 @pytest.mark.parametrize("stacked", [1, 4])
 def test_keys_and_states_follow_the_updates_below_them(any_tiny, stacked):
     facts = build_sentences(any_tiny, AWKWARD, PREFIXES)
-    reader = KeyReader(any_tiny, facts, stacked)
-    reader.read(0, 2)
+    reader, lasts = KeyReader(any_tiny, facts, stacked), torch.full([len(facts)], 2)
+    reader.read(0, lasts)
     with any_tiny.using({0: any_tiny.mlps[0].weight * 2}):
-        keys, states = reader.read(2, 2)
+        keys, states = reader.read(2, lasts)
         plain = [[plain_reading(any_tiny, sentence, 2, 2) for sentence in fact.contexts] for fact in facts]
     each = torch.stack([torch.stack([key for key, _ in fact]) for fact in plain])
     expected = each[:, :stacked] if stacked > 1 else (each[:, 0] / 2 + each[:, 1:].mean(1) / 2)[:, None]

@@ -10,14 +10,14 @@ import pytest
 import torch
 from torch.distributions import Categorical, kl_divergence
 
-from factwright.evaluation.cases import score_cases, with_locality
+from factwright.evaluation.cases import PORTABILITY, beside_unedited, score_cases
 from factwright.evaluation.drift import kl_drift
 from factwright.evaluation.generation import fluency, score_generation
 from factwright.evaluation.likelihood import likelihoods, perplexity
 from factwright.evaluation.references import References
 from factwright.evaluation.summary import intervals, summarise
-from factwright.facts.record import Edit, Fact, Neighbour
-from factwright.model.tokens import Continuation
+from factwright.facts.record import Consequence, Edit, Fact, Neighbour
+from factwright.model.tokens import Continuation, encode_answers
 from tests import plain_scoring
 from tests.tiny import sample_records
 
@@ -25,9 +25,8 @@ from tests.tiny import sample_records
 def test_batched_scores_equal_plain_ones(any_tiny, sample_facts):
     expected = plain_scoring.counterfact_metrics(any_tiny.network, any_tiny.tokenizer, sample_records()[:20])
     assert 0 < expected["score"] < 100
-    assert summarise(score_cases(any_tiny, sample_facts[:20]), perplexity=9.0) == pytest.approx(
-        expected | {"perplexity": 9.0}
-    )
+    figures = summarise(score_cases(any_tiny, sample_facts[:20]))
+    assert {name: figures[name] for name in expected} == pytest.approx(expected)
 
 
 def test_perplexity_equals_the_networks_own_loss(any_tiny, monkeypatch):
@@ -52,6 +51,25 @@ def test_zsre_counts_tokens_where_counterfact_compares_answers(tiny, monkeypatch
     fact = Fact(1, Edit("Lyon is", "Lyon", 0, "in the"), "of", ("So Lyon is",), (Neighbour("Nice is", "the"),))
     assert score_cases(tiny, [replace(fact, scoring="tokens")]).row(0)[:5] == (50, 50, 100, 0, 0)
     assert score_cases(tiny, [fact]).row(0)[:5] == (100, 100, 100, 0, 0)
+    follows = (Consequence("one_hop", "Lyon has", "in the"), Consequence("inverse_relation", "It has", "the"))
+    assert score_cases(tiny, [replace(fact, consequences=follows)]).select(PORTABILITY).row(0) == (50, None, 100)
+
+
+def test_over_editing_is_the_rise_in_the_new_answers_probability_for_the_neighbours(tiny):
+    fact = Fact(
+        1, Edit("Lyon is", "Lyon", 0, "in the"), "of", (), (Neighbour("Nice is", "of"), Neighbour("It is", "of"))
+    )
+
+    def plain():
+        texts = encode_answers(tiny, [("Nice is", "in the"), ("It is", "in the")])
+        chances = [tiny.network(torch.tensor([t.inputs], device=tiny.device)).logits[0, -2:].softmax(1) for t in texts]
+        return 50 * sum(each[[0, 1], list(texts[0].answer)].prod().item() for each in chances)
+
+    before, was = score_cases(tiny, [fact]), plain()
+    with tiny.using({1: tiny.mlps[1].weight * 3}):
+        assert beside_unedited(score_cases(tiny, [fact]), before)["over_editing"].item() == pytest.approx(
+            plain() - was, rel=1e-3
+        )
 
 
 def test_what_cannot_be_scored_is_null(tiny):
@@ -64,7 +82,7 @@ def test_locality_is_the_share_of_neighbours_whose_first_choices_stand(tiny, sam
     choices = before["choices"].to_list()
     choices[1][2][0] += 1
     after = before.with_columns(pl.Series("choices", choices))
-    assert with_locality(after, before)["locality"].to_list() == [100, 75, 100, None]
+    assert beside_unedited(after, before)["locality"].to_list() == [100, 75, 100, None]
 
 
 def test_drift_is_the_kl_divergence_and_zero_for_an_empty_edit(tiny):

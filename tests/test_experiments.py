@@ -6,31 +6,41 @@ import yaml
 from factwright.errors import InputError
 from factwright.experiments.plan import read_plan
 from factwright.experiments.spectra import history_spectra
+from factwright.facts.reading import read_facts
 from factwright.flows.experiment import run_experiment
 from factwright.flows.server import prefect_api
 from factwright.settings.schema import FusionSettings
-from tests.tiny import ROOT, SAMPLE
+from tests.tiny import ROOT, SAMPLE, sample_records
 
 FOLDER = ROOT / "experiments"
 PARAMS = FOLDER / "params.yaml"
 
 
 def test_every_experiment_has_a_stage_and_a_plan_at_every_size():
-    matrix = yaml.safe_load((FOLDER / "dvc.yaml").read_text())["stages"]["run"]["matrix"]
-    assert set(matrix["experiment"]) == {path.stem for path in FOLDER.glob("*.yaml")} - {"dvc", "params"}
-    assert matrix["size"] == list(yaml.safe_load(PARAMS.read_text())["sizes"])
-    for name in matrix["experiment"]:
-        for size in matrix["size"]:
+    matrices = {
+        paper: stage["matrix"] for paper, stage in yaml.safe_load((FOLDER / "dvc.yaml").read_text())["stages"].items()
+    }
+    sizes = {f"{paper}-{name}": matrix["size"] for paper, matrix in matrices.items() for name in matrix["experiment"]}
+    assert set(sizes) == {path.stem for path in FOLDER.glob("*.yaml")} - {"dvc", "params"}
+    assert set().union(*sizes.values()) == set(yaml.safe_load(PARAMS.read_text())["sizes"])
+    for name in sizes:
+        for size in sizes[name]:
             rows = read_plan(FOLDER / f"{name}.yaml", size, PARAMS, {}).rows
             assert len({row.settings.model_dump_json() for row in rows}) == len(rows)
             assert {(row.settings.guard.enabled, row.settings.corpus.source) for row in rows} == {(False, "wikipedia")}
 
 
+def test_the_over_editing_table_reads_200_groups_of_10():
+    facts = read_facts(read_plan(FOLDER / "tailoredke-table2.yaml", "gpt2", PARAMS, {}).rows[0].settings.facts)
+    assert [len(fact.neighbours) for fact in facts] == [9] * 200
+    assert len({test.prompt for fact in facts for test in (fact.edit, *fact.neighbours)}) == 2000
+
+
 def test_a_bad_experiment_is_named(tmp_path):
     with pytest.raises(InputError, match="no size huge"):
-        read_plan(FOLDER / "table1.yaml", "huge", PARAMS, {})
+        read_plan(FOLDER / "specedit-table1.yaml", "huge", PARAMS, {})
     path = tmp_path / "mine.yaml"
-    path.write_text((FOLDER / "table4.yaml").read_text("utf-8").replace("alpha: 4", "alpah: 4"), "utf-8")
+    path.write_text((FOLDER / "specedit-table4.yaml").read_text("utf-8").replace("alpha: 4", "alpah: 4"), "utf-8")
     with pytest.raises(InputError, match=r"mine.yaml, row α = 4: there is no setting 'fusion.alpah'"):
         read_plan(path, "gpt2", PARAMS, {})
 
@@ -44,17 +54,41 @@ def test_the_drop_follows_the_facts():
     assert table["spectrum"].list.sum().to_list() == pytest.approx([1] * 6)
 
 
-def test_a_table_and_a_figure_share_their_work(tiny_folder, tmp_path, store):
-    given = {
+@pytest.fixture(scope="module")
+def server():
+    with prefect_api():
+        yield
+
+
+@pytest.fixture
+def given(tiny_folder, server):
+    return {
         "model.name": str(tiny_folder),
         "facts": {"source": str(SAMPLE), "limit": 6},
         "corpus": {"source": "self", "tokens": 1000, "guard_tokens": 64, "perplexity_tokens": 64},
         "evaluation.references": None,
         "round_size": 3,
     }
-    with prefect_api():
-        summary = run_experiment(read_plan(FOLDER / "table4.yaml", "gpt2", PARAMS, given), tmp_path / "table")
-        run_experiment(read_plan(FOLDER / "figure3.yaml", "gpt2", PARAMS, given), tmp_path / "figure")
+
+
+def test_a_curve_shares_its_targets_and_scores_every_method_on_the_same_prompts(given, tmp_path, store, facts_file):
+    records = [record | {"rephrasings": record["paraphrase_prompts"][:1]} for record in sample_records()[:10]]
+    path = tmp_path / "curve.yaml"
+    figure = yaml.safe_load((FOLDER / "tailoredke-figure2.yaml").read_bytes())
+    figure["curve"]["least_facts"]["small"] = 10
+    path.write_text(yaml.safe_dump(figure | {"rows": {name: figure["rows"][name] for name in ("MEMIT", "TailoredKE")}}))
+    given["facts"] = {"source": str(facts_file(records)), "limit": 10}
+    summary = run_experiment(read_plan(path, "gpt2", PARAMS, given), tmp_path / "figure")
+    table = pl.read_parquet(tmp_path / "figure/table.parquet")
+    assert table.select("row", "round_size").rows()[1:] == [(m, n) for n in (1, 10) for m in ("MEMIT", "TailoredKE")]
+    assert table["prompts_left_out"].to_list() == [10] * 5
+    assert "| TailoredKE, 10 at once |" in summary
+    assert len(list(store.glob("targets/*/"))) == 2
+
+
+def test_a_table_and_a_figure_share_their_work(given, tmp_path, store):
+    summary = run_experiment(read_plan(FOLDER / "specedit-table4.yaml", "gpt2", PARAMS, given), tmp_path / "table")
+    run_experiment(read_plan(FOLDER / "specedit-figure3.yaml", "gpt2", PARAMS, given), tmp_path / "figure")
     table = pl.read_parquet(tmp_path / "table/table.parquet")
     assert table["row"].to_list() == ["Unedited", "α = 2", "α = 3", "α = 4"]
     assert table["perplexity"].n_unique() == 4

@@ -6,7 +6,7 @@ import pytest
 
 from factwright.errors import InputError
 from factwright.facts import reading
-from factwright.facts.record import Edit, Neighbour
+from factwright.facts.record import Consequence, Edit, Neighbour
 from factwright.facts.table import facts_table, read_facts_table
 from factwright.settings.schema import FactSettings
 
@@ -41,6 +41,37 @@ def test_zsre_with_either_target(facts_file):
     assert (true.edit.target, altered.edit.target, altered.old_answer) == ("the Danube", "the Nile", "the Danube")
     assert true.neighbours == (Neighbour("nq question: how many legs has a spider?", "eight"),)
     assert (true.scoring, true.edit.subject_start) == ("tokens", 26)
+
+
+def test_rephrasings_similar_subjects_and_portability(facts_file, tmp_path):
+    hop = {"portability": {"New Question": "Its capital?", "New Answer": "Lima"}}
+    more = {"rephrasings": ["{} is in", "In Lyon, "], "similar_subjects": ["Metz"], "alternative_subject": "Lyons"}
+    path = facts_file([counterfact() | hop | more, ZSRE | {"inverse question": "What is on the Nile?"}])
+    first, second = read(path)
+    assert first.rephrasings == ("Lyon is in", "In Lyon,")
+    assert first.edit.rephrasings == ()
+    assert first.neighbours[1] == Neighbour("Metz lies in", "France")
+    assert first.consequences == (
+        Consequence("one_hop", "Its capital?", "Lima"),
+        Consequence("subject_alias", "Lyons lies in", "Peru"),
+    )
+    assert (second.edit.target, second.consequences[0].answer) == ("the Nile", "Vienna")
+    assert read(path, zsre_target="answers")[1].consequences == ()
+    facts_table([first, second]).write_parquet(tmp_path / "table")
+    assert read_facts_table(tmp_path / "table") == [first, second]
+    with pytest.raises(InputError, match="row 1: the subject 'Lyon' is not in the prompt 'It is in'"):
+        read(facts_file([counterfact() | {"rephrasings": ["It is in"]}]))
+
+
+def test_every_record_of_the_portability_sets_has_its_question(shared):
+    counts = [[len(fact.consequences) for fact in read(path)] for path in sorted(shared.glob("data/portability/*"))]
+    assert counts == [[1] * size for size in (1031, 213, 385, 1037)]
+
+
+def test_a_zsre_subject_is_taken_as_its_question_spells_it(facts_file):
+    assert read(facts_file([ZSRE | {"subject": "Viena"}]))[0].edit.subject == "Vienna"
+    with pytest.raises(InputError, match="'Wien' is not in the prompt"):
+        read(facts_file([ZSRE | {"subject": "Wien"}]))
 
 
 def test_a_subject_is_found_as_a_whole_word(facts_file):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from factwright.editing.rounds import RoundEditor
+from factwright.editing.rounds import RoundEditor, edits_of
 from factwright.editing.sentences import sample_prefixes
 from factwright.evaluation.cases import score_cases
 from factwright.model.structure import shape_of
@@ -18,11 +18,11 @@ from tests.conftest import load
 def editor_for():
     model = load("openai-community/gpt2")
     text = gather_text(model, CorpusSettings(tokens=4096, guard_tokens=2, perplexity_tokens=2, max_length=16))
-    moments, prefixes = key_moments(model, text["statistics"], [2, 3, 4]), sample_prefixes(model, 5, seed=0)
+    moments, prefixes = key_moments(model, text["statistics"], [1, 2, 3, 4, 5]), sample_prefixes(model, 5, seed=0)
 
     def editor_for(method):
-        # PMET needs its shares in several layers; one layer is enough for the rest, and three times as quick.
-        values = {"method": method, "layers": None if method == "pmet" else [4]}
+        # PMET and windows need several layers; one is enough for the rest, and three times as quick.
+        values = {"method": method, "layers": None if method == "pmet" or "window" in METHODS[method] else [4]}
         settings = make_settings(values, shape=shape_of(model.network.config))
         return RoundEditor(model, settings, {layer: moments[layer] for layer in settings.layers}, prefixes)
 
@@ -33,7 +33,8 @@ def editor_for():
 def test_two_rounds_teach_the_facts_and_spare_their_neighbours(editor_for, sample_facts, method):
     editor, facts = editor_for(method), sample_facts[:4]
     for some in (facts[:2], facts[2:]):
-        edits = [fact.edit for fact in some]
+        rephrasings = [[f"It is known that {fact.edit.prompt}"] for fact in some]
+        edits = edits_of(some, rephrasings, editor.settings)
         solved = editor.solve(edits, editor.targets(edits))
         weights = editor.weights_after(solved)
         editor.commit(solved)

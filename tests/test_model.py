@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from factwright.errors import InputError
 from factwright.model.passes import keys_at, logits_at, states_after
-from factwright.model.sampling import sample
+from factwright.model.sampling import complete, sample
 from factwright.model.tokens import encode_answers, last_token_positions
 from factwright.model.tree import TokenTree, in_groups
 from tests.conftest import load
@@ -67,6 +67,23 @@ def test_sampling_with_one_choice_is_greedy_decoding(any_tiny):
     while len(expected) < 9:
         expected.append(int(plain_logits(any_tiny, expected)[-1, 1:].argmax()) + 1)  # Token 0 is special.
     assert sample(any_tiny, [[5, 6]], 9, seed=0, top_k=1) == [expected]
+
+
+@pytest.mark.parametrize("shared", [0, 3])
+def test_completions_at_no_temperature_are_greedy_and_end_apart(any_tiny, shared):
+    texts, limits = [[5, 6, 7, 8], [5, 6, 7, 9, 10, 11], [5, 6, 7, 12]], [2, 5, 9]
+    expected = []
+    for text, limit in zip(texts, limits, strict=True):
+        expected.append([])
+        while len(expected[-1]) < limit and (token := int(plain_logits(any_tiny, text + expected[-1])[-1].argmax())):
+            expected[-1].append(token)
+    assert complete(any_tiny, texts, shared, limits, [0, 1, 2], temperature=0, lines=99) == expected
+
+
+def test_a_completion_depends_on_its_own_seed_alone(tiny):
+    together = complete(tiny, [[5, 6], [5, 7]], 1, [3, 8], [1, 2], temperature=1, lines=99)
+    assert complete(tiny, [[5, 7]], 0, [8], [2], temperature=1, lines=99) == together[1:]
+    assert complete(tiny, [[5, 7]], 0, [8], [3], temperature=1, lines=99) != together[1:]
 
 
 def test_samples_follow_the_models_distribution(tiny):

@@ -8,9 +8,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import polars as pl
 import pytest
 import yaml
 
+from tests.rewording import completion, handler, reworded
 from tests.tiny import ROOT
 
 
@@ -46,7 +48,7 @@ def project(tmp_path, tiny_folder):
 
 def test_dvc_reproduces_only_what_changed(project, store):
     data = project.folder / "data"
-    assert project.reproduce() == {"facts", "statistics", "edit", "evaluate"}
+    assert project.reproduce() == {"facts", "rephrase", "statistics", "edit", "evaluate"}
     tensors = {path.relative_to(data / "rounds/0002").as_posix() for path in data.glob("rounds/0002/*/*.safetensors")}
     assert tensors == {"targets/targets.safetensors", "solve/keys.safetensors", "solve/update.safetensors"}
     assert str(project.folder) not in (project.folder / "dvc.lock").read_text()
@@ -67,8 +69,11 @@ def test_dvc_reproduces_only_what_changed(project, store):
     assert not (data / "run/metrics.json").exists()
 
 
-def test_dvc_notices_a_changed_source_and_stops_at_a_bad_one(project):
-    project.run("dvc", "repro", "facts")
+def test_dvc_versions_rephrasings_notices_a_changed_source_and_stops_at_a_bad_one(project, serve):
+    address = serve(handler(lambda request: (200, completion(reworded(request.messages)))))
+    project.set(method="tailoredke", rephrase={"endpoint": address, "model": "any"})
+    project.run("dvc", "repro", "rephrase")
+    assert pl.read_parquet(project.folder / "data/rephrasings.parquet")["rephrasings"].list.len().to_list() == [5] * 6
     facts = project.folder / "data/sample_facts.json"
     facts.write_text(facts.read_text().replace("{}", "", 1))
     assert "sample_facts.json, row 1: the subject" in project.run("dvc", "repro", check=False)

@@ -17,21 +17,28 @@ from factwright.evaluation.drift import kl_drift
 from factwright.evaluation.generation import score_generation
 from factwright.evaluation.likelihood import perplexity
 from factwright.facts.table import facts_table
+from factwright.model.sampling import complete
+from factwright.rephrasing.gathering import rephrase
+from factwright.rephrasing.table import rephrasings_table
 from factwright.settings.parsing import make_settings
+from factwright.settings.schema import RephraseSettings
 from factwright.statistics.corpus import gather_text
 from factwright.statistics.moments import key_moments
 from factwright.store import REVISIONS
 from tests.conftest import load
+from tests.rewording import Scripted
 
 RECORDED = {
-    "facts": (1, 5088),
+    "facts": (2, 5496),
+    "reply": (1, 2976),
+    "rephrasings": (1, 2210),
     "text": (1, 3160.0),
     "moments": (1, 13.168),
     "prefixes": (1, 143540.0),
     "targets": (1, 5.9169),
     "round": (1, 0.22343),
     "perplexity": (1, 527.14),
-    "cases": (1, 139.0),
+    "cases": (2, 139.0),
     "generation": (1, 599.72),
     "drift": (1, 0.0038822),
 }
@@ -54,6 +61,8 @@ def test_no_step_has_changed_without_a_new_revision(tiny_folder, sample_facts):
 
     found = {
         "facts": len(facts_table(facts).write_json()),
+        "reply": sum(complete(model, [[5, 6]], 1, [8], [0], temperature=0.7, lines=2)[0]),
+        "rephrasings": len(rephrasings_table(rephrase(facts, Scripted(), RephraseSettings(count=3))).write_json()),
         "text": sum(map(sum, text["guard"])),
         "moments": moments[1].norm().item(),
         "prefixes": sum(map(ord, "".join(editor.prefixes))),

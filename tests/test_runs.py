@@ -4,12 +4,14 @@ import base64
 import json
 import shutil
 import time
+from pathlib import Path
 
 import httpx
 import numpy as np
 import polars as pl
 import pytest
 import torch
+from rich.console import Console
 from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
@@ -19,9 +21,12 @@ from factwright.export import export_model
 from factwright.flows.run import run_edit
 from factwright.flows.scoring import run_evaluation
 from factwright.flows.server import prefect_api
+from factwright.inspection.lens import inspect_fact
+from factwright.inspection.views import draw, table
 from factwright.settings.parsing import make_settings
 from factwright.store import Entry
 from tests import plain_scoring
+from tests.rewording import completion, handler, reworded
 from tests.tiny import SAMPLE, sample_records, save_tiny
 
 SMALL = {
@@ -63,7 +68,7 @@ def test_a_run_writes_its_files(run, tmp_path):
     report = json.loads((tmp_path / "run/metrics.json").read_bytes())
     assert " ".join(report["after"]) == (
         "efficacy generalization specificity score answer_accuracy paraphrase_accuracy "
-        "locality fluency consistency perplexity kl_drift"
+        "one_hop subject_alias inverse_relation over_editing locality fluency consistency perplexity kl_drift"
     )
     assert list(report["seconds"]) == ["statistics", "rephrase", "edit", "evaluate"]
     assert report["after"]["perplexity"] != report["before"]["perplexity"]
@@ -250,3 +255,82 @@ def test_export_refuses_what_would_be_wrong_or_lose_work(run, tmp_path, tiny_fol
     with pytest.raises(InputError, match="format version 99"):
         Patch.load(patch)
     assert not (tmp_path / "model").exists()
+
+
+def test_tailoredke_through_an_endpoint_leaves_its_key_nowhere(run, tmp_path, serve, monkeypatch, facts_file, capfd):
+    from prefect.settings import get_current_settings
+
+    key, asked = "sk-test-0123456789abcdef", []
+    monkeypatch.setenv("OPENAI_API_KEY", key)
+
+    def respond(request):
+        asked.append(request)
+        if len(asked) == 3:
+            return 400, {"error": {"message": f"You sent {request.key}"}}
+        return 200, completion(f"{reworded(request.messages)}\nYou sent {request.key}")
+
+    records = sample_records()
+    records[0]["paraphrase_prompts"][0] = "Noise. They say that Leo Tolstoy goes with"
+    values = {"facts.source": str(facts_file(records)), "method": "specedit-tailoredke"}
+    values["rephrase"] = {"endpoint": serve(handler(respond)), "model": "any", "concurrency": 1, "count": 3}
+    with pytest.raises(InputError, match=r"Row 3: .*You sent \[key\]"):
+        run(values)
+    run(values)
+    report = json.loads((tmp_path / "run/metrics.json").read_bytes())
+    assert report["rephrasing"]["rephrasings"] == 27
+    assert report["rephrasing"]["output_tokens"] == 7 * (len(asked) - 1)
+    assert report["prompts_left_out"] == 1
+    assert run(values | {"rephrase.concurrency": 2}) == {}
+    assert {request.key for request in asked} == {key}
+    assert not any("paraphrase" in str(request.messages) or "Noise" in str(request.messages) for request in asked)
+    files = [file for folder in (tmp_path, get_current_settings().home) for file in Path(folder).rglob("*")]
+    assert not any(key.encode() in file.read_bytes() for file in files if file.is_file())
+    assert key not in "".join(capfd.readouterr())
+
+    facts, patch = pl.read_parquet(tmp_path / "run/facts.parquet"), Patch.load(tmp_path / "run/patch.safetensors")
+    for layer in (0, 1, 2):
+        inside = facts.filter(pl.col("first_layer") <= layer, pl.col("last_layer") >= layer)
+        assert sum(len(updates[layer].inputs) for updates in patch.rounds) == len(inside)
+    assert run_evaluation(str(tmp_path / "run"), {}, tmp_path / "scores")["after"] == report["after"]
+    run({"facts.source": values["facts.source"], "evaluation.exclude": str(tmp_path / "run")}, "rival")
+    rival = json.loads((tmp_path / "rival/metrics.json").read_bytes())
+    assert (rival["prompts_left_out"], rival["rephrasing"], rival["before"]) == (1, None, report["before"])
+
+
+def test_an_independent_round_scores_as_a_run_of_its_facts_alone(run, tmp_path, facts_file, monkeypatch):
+    monkeypatch.setattr("factwright.flows.independent._SEARCHED", 4)
+    values = {"method": "memit-history", "window": "dynamic"}
+    run(values | {"rounds": "independent"}, "apart")
+    run(values | {"facts.source": str(facts_file(sample_records()[3:6]))})
+    apart, alone = (pl.read_parquet(tmp_path / f"{name}/cases.parquet") for name in ("apart", "run"))
+    assert apart["over_editing_after"][3:6].to_list() == pytest.approx(alone["over_editing_after"].to_list(), rel=0.01)
+    assert apart["round"].to_list() == [1, 1, 1, 2, 2, 2, 3, 3, 3]
+    report = json.loads((tmp_path / "apart/metrics.json").read_bytes())
+    assert 0 < abs(report["after"]["perplexity"] / report["before"]["perplexity"] - 1) < 0.2
+    assert not (tmp_path / "apart/patch.safetensors").exists()
+    with pytest.raises(InputError, match="holds a patch"):
+        run({"rounds": "independent"})
+
+
+def test_inspect_shows_the_window_and_the_models_own_prediction(run, tmp_path, tiny, facts_file):
+    records = sample_records()
+    records[1]["requested_rewrite"]["target_new"]["str"] = "[/red] $x^$ \x1b[2J"
+    run({"facts.source": str(facts_file(records)), "window": "dynamic"})
+    view = inspect_fact(tmp_path / "run", 2)
+    first, last = pl.read_parquet(tmp_path / "run/facts.parquet").select("first_layer", "last_layer").row(1)
+    assert view.window == list(range(first, last + 1))
+    logits = tiny.network(torch.tensor(tiny.tokenize([view.fact.edit.prompt])["input_ids"], device=tiny.device)).logits
+    chance, token = logits[0, -1].softmax(0).max(0)
+    assert view.places["Last token, before"][-1][0] == (
+        tiny.tokenizer.decode(token),
+        pytest.approx(chance.item(), rel=1e-3),
+    )
+    assert view.places["Subject, after"][last] != view.places["Subject, before"][last]
+    console = Console(width=200)
+    with console.capture() as shown:
+        console.print(table(view))
+    assert r"[/red] $x^$ \x1b[2J" in shown.get()
+    draw(view, tmp_path / "view.png")
+    assert (tmp_path / "view.png").read_bytes().startswith(b"\x89PNG")
+    with pytest.raises(InputError, match="rows 1 to 9"):
+        inspect_fact(tmp_path / "run", 10)

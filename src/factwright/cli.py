@@ -29,6 +29,7 @@ app = typer.Typer(
 class Stage(StrEnum):
     STAMP = "stamp"
     FACTS = "facts"
+    REPHRASE = "rephrase"
     STATISTICS = "statistics"
     EDIT = "edit"
     EVALUATE = "evaluate"
@@ -51,6 +52,7 @@ def edit(
     corpus: Corpus = None,
     limit: Limit = None,
     round_size: Annotated[int | None, Option(help="Facts in each round; 100 by default.")] = None,
+    alone: Annotated[bool, Option("--alone", help="Edit and score each fact by itself; no patch.")] = False,
     hparams: Hparams = None,
     assignments: Assignments = None,
 ) -> None:
@@ -60,6 +62,7 @@ def edit(
     from factwright.settings.parsing import make_settings
 
     given = _given(assignments, facts, limit, model, corpus, method=method, round_size=round_size)
+    given = {"rounds": "independent", "round_size": 1} | given if alone else given
     settings = make_settings((read_hparams(hparams) if hparams else {}) | given)
     read_facts(settings.facts)  # A bad row is reported at once, before the seconds that torch takes to import.
 
@@ -67,7 +70,10 @@ def edit(
 
     report = run_edit(settings, out)
     _print_metrics(report)
-    typer.echo(f"Wrote {report['facts']} facts to {out}. For a model folder: factwright export {out} --to PATH")
+    if settings.rounds == "independent":
+        typer.echo(f"Scored {report['facts']} facts, {settings.round_size} at a time. Wrote the figures to {out}.")
+    else:
+        typer.echo(f"Wrote {report['facts']} facts to {out}. For a model folder: factwright export {out} --to PATH")
 
 
 @app.command()
@@ -103,14 +109,36 @@ def export(
 
 
 @app.command()
+def inspect(
+    run: Annotated[Path, Argument(metavar="DIR", help="The folder that `edit` wrote.")],
+    row: Annotated[int, Option(help="The fact's row in its file.")] = 1,
+    top: Annotated[int, Option(min=1, max=20, help="Tokens to show at each place.")] = 3,
+    picture: Annotated[Path | None, Option(help="A .png, .svg or .pdf; DIR/inspect-ROW.png by default.")] = None,
+    model: Annotated[str | None, Option(help="The base model, if it has moved since the edit.")] = None,
+) -> None:
+    """Show what each layer makes of a fact before and after the edit, and the layers that were edited."""
+    from rich.console import Console
+
+    from factwright.inspection.lens import inspect_fact
+    from factwright.inspection.views import check_picture, draw, table
+
+    picture = picture or run / f"inspect-{row}.png"
+    check_picture(picture)
+    view = inspect_fact(run, row, top, model)
+    Console().print(table(view))
+    draw(view, picture)
+    typer.echo(f"Wrote the picture to {picture}.")
+
+
+@app.command()
 def experiment(
-    file: Annotated[Path, Argument(help="A table or figure, such as experiments/table2.yaml.")],
+    file: Annotated[Path, Argument(help="A table or figure, such as experiments/specedit-table2.yaml.")],
     out: Annotated[Path, Option(help="The folder for the table, the plot and the runs.")],
     size: Annotated[str, Option(help="One of the sizes in the params file.")] = "gpt2",
     params: Annotated[Path | None, Option(help="Data and sizes; the params.yaml beside FILE by default.")] = None,
     assignments: Assignments = None,
 ) -> None:
-    """Reproduce one of the paper's tables or figures."""
+    """Reproduce one of the papers' tables or figures."""
     from factwright.experiments.plan import read_plan
     from factwright.settings.parsing import parse_assignments
 
@@ -172,6 +200,14 @@ def _print_metrics(report: "Report") -> None:
             typer.echo(
                 f"{name.replace('_', ' '):20}{cells}" + ("   {:.1f} to {:.1f}".format(*interval) if interval else "")
             )
+    if made := report["rephrasing"]:
+        typer.echo(
+            f"{made['rephrasings']} rephrasings, for {made['input_tokens']:,} tokens read and "
+            f"{made['output_tokens']:,} written. {made['facts_with_too_few']} facts have too few, "
+            f"{made['facts_with_none']} of them none; rephrasings.parquet says why."
+        )
+    if report["prompts_left_out"]:
+        typer.echo(f"{report['prompts_left_out']} test prompts equal a rephrasing, and are left out of the figures.")
 
 
 def main() -> None:

@@ -5,8 +5,7 @@ from pathlib import Path
 from factwright.editing.patch import PATCH_FILE, Patch
 from factwright.errors import InputError
 from factwright.files import check_writable, replacing
-from factwright.model.loading import load_model
-from factwright.settings.schema import HardwareSettings, ModelSettings
+from factwright.settings.schema import HardwareSettings
 
 
 def export_model(run: Path, to: Path, last_round: int | None = None, base: str | None = None) -> None:
@@ -20,8 +19,7 @@ def export_model(run: Path, to: Path, last_round: int | None = None, base: str |
     check_writable(to)
     if to.exists() and any(to.iterdir()):
         raise InputError(f"{to} is not empty, and export overwrites nothing. Remove it, or name a new folder.")
-    recorded = ModelSettings(name=patch.header.base_name, revision=patch.header.base_revision)
-    model = load_model(ModelSettings(name=base) if base else recorded, HardwareSettings(device="cpu"))
+    model = patch.load_base(base, HardwareSettings(device="cpu"))
     for layer, weight in patch.weights(model, last_round).items():
         model.mlps[layer].weight = weight
     with replacing(to.resolve()) as folder:

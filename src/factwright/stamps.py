@@ -6,6 +6,7 @@ be installed anywhere. This runs at every `dvc repro`, so it imports nothing hea
 
 from pathlib import Path
 
+from factwright.errors import InputError
 from factwright.files import write_json
 from factwright.settings.presets import ONE_LAYER_METHODS
 from factwright.settings.schema import Settings
@@ -22,8 +23,13 @@ def write_stamps(settings: Settings) -> None:
         } | more
         write_json(STAMPS / f"{name}.json", content)
 
+    if settings.rounds == "independent":
+        raise InputError("params.yaml: independent rounds leave no model to version. Run them with `factwright edit`.")
+    rephrase = settings.rephrase
+    writer = settings.model.name if rephrase.model == "self" else None if rephrase.endpoint else rephrase.model
+    stamp("rephrasings", ["reply", "rephrasings"], writer, count=rephrase.count, revision=settings.model.revision)
     stamp("facts", ["facts"], settings.facts.source)
-    # Of the method, the statistics depend only on whether it edits a single layer.
+    # Of the method, the statistics depend only on how it chooses its layers.
     stamp(
         "statistics",
         ["text", "moments"],
@@ -32,6 +38,7 @@ def write_stamps(settings: Settings) -> None:
         settings.corpus.heldout,
         settings.corpus.moments,
         one_layer=settings.method in ONE_LAYER_METHODS,
+        window=settings.window,
     )
     stamp("rounds", ["prefixes", "targets", "round", "perplexity"], settings.model.name)
     stamp(
@@ -39,4 +46,5 @@ def write_stamps(settings: Settings) -> None:
         ["perplexity", "cases", "generation", "drift"],
         settings.model.name,
         settings.evaluation.references,
+        settings.evaluation.exclude,
     )

@@ -21,14 +21,16 @@ MANIFEST = "manifest.json"
 # A kind's number is part of its keys. Raise it with any change to what that step computes, so that the
 # new code never meets an old result; tests/test_revisions.py fails until you do.
 REVISIONS = {
-    "facts": 1,
+    "facts": 2,
+    "reply": 1,
+    "rephrasings": 1,
     "text": 1,
     "moments": 1,
     "prefixes": 1,
     "targets": 1,
     "round": 1,
     "perplexity": 1,
-    "cases": 1,
+    "cases": 2,
     "generation": 1,
     "drift": 1,
 }

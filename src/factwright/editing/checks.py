@@ -1,6 +1,7 @@
 """What can be known to fail before any long work."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 from factwright.errors import InputError
 from factwright.evaluation.cases import questions
@@ -10,6 +11,7 @@ from factwright.model.language_model import LanguageModel
 from factwright.model.loading import load_config
 from factwright.model.structure import shape_of
 from factwright.model.tokens import encode_answers
+from factwright.rephrasing.table import read_rephrasings
 from factwright.settings.parsing import fit_to_shape
 from factwright.settings.presets import NAMED_CORPORA
 from factwright.settings.schema import Settings
@@ -28,6 +30,8 @@ def fit_to_model(settings: Settings) -> Settings:
     for source in (settings.corpus.source, settings.corpus.heldout):
         if source and source not in NAMED_CORPORA:
             corpus_files(source)
+    if settings.evaluation.exclude:
+        read_rephrasings(Path(settings.evaluation.exclude))
     shape = shape_of(load_config(settings.model))
     settings = fit_to_shape(settings, shape)
     # After the last block no attention is left to carry the subject's state to the answer.
@@ -49,15 +53,18 @@ def check_facts(model: LanguageModel, facts: Sequence[Fact], settings: Settings)
     prefixes = settings.contexts.prefixes
     room = _PREFIX_ROOM if prefixes is None else max(map(len, model.tokenize(["", *prefixes])["input_ids"]))
     for fact in facts:
-        texts = encode_answers(model, questions(fact))
+        written = encode_answers(
+            model, [(prompt, fact.edit.target) for prompt in (fact.edit.prompt, *fact.rephrasings)]
+        )
+        asked = encode_answers(model, questions(fact))
         where = f"{settings.facts.source}, row {fact.row}"
-        longest = max(len(texts[0].inputs) + room, *(len(text.inputs) for text in texts))
+        longest = max(*(len(text.inputs) + room for text in written), *(len(text.inputs) for text in asked))
         if longest > model.max_length:
             raise InputError(
                 f"{where}: a prompt with its prefix and answer takes {longest} tokens, and the model reads "
                 f"{model.max_length} at most. Shorten it."
             )
-        if len(texts[0].prompt) < 2:
+        if len(written[0].prompt) < 2:
             raise InputError(
                 f"{where}: the prompt {fact.edit.prompt!r} is a single token, which cannot carry an edit. "
                 "Add the words that lead to the answer."

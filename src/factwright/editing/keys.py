@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from factwright.editing.sentences import SENTENCES, FactSentences
+from factwright.editing.sentences import FactSentences
 from factwright.model.language_model import LanguageModel
 from factwright.model.passes import Part, keys_at, outputs_at, states_after
 from factwright.model.tree import TokenTree, in_groups
@@ -18,30 +18,30 @@ class KeyReader:
     """
 
     def __init__(self, model: LanguageModel, facts: Sequence[FactSentences], stacked: int) -> None:
-        self.stacked = stacked
-        count = stacked if stacked > 1 else SENTENCES
+        count = stacked if stacked > 1 else facts[0].searched
 
         def tokens(fact: FactSentences) -> int:
             return len(fact.contexts[0].to_site) * count
 
-        self.groups = [_Group(model, group, count) for group in in_groups(facts, tokens, model.batch_tokens)]
+        self.groups = [
+            _Group(model, group, count, stacked == 1) for group in in_groups(facts, tokens, model.batch_tokens)
+        ]
 
-    def read(self, layer: int, target_layer: int, part: Part = "block") -> tuple[Tensor, Tensor]:
-        """Keys at `layer` [facts, stacked, key], and the bare prompts' output at `target_layer` [facts, state].
+    def read(self, layer: int, target_layers: Tensor, part: Part = "block") -> tuple[Tensor, Tensor]:
+        """Keys at `layer` [facts, stacked, key], and each bare prompt's output at its target layer [facts, state].
 
-        Call it for each layer in turn, lowest first, with the updates so far in the model.
+        Call it for each layer in turn, lowest first, with the updates so far in the model. No target layer
+        [facts] may be below `layer`.
         """
-        keys, states = (
-            torch.cat(parts) for parts in zip(*(g.read(layer, target_layer, part) for g in self.groups), strict=True)
-        )
-        if self.stacked == 1 and keys.shape[1] > 1:
-            keys = (keys[:, :1] + keys[:, 1:].mean(1, keepdim=True)) / 2
+        shares = target_layers.split([len(group.sites) for group in self.groups])
+        readings = [group.read(layer, share, part) for group, share in zip(self.groups, shares, strict=True)]
+        keys, states = map(torch.cat, zip(*readings, strict=True))
         return keys, states
 
 
 class _Group:
-    def __init__(self, model: LanguageModel, facts: Sequence[FactSentences], count: int) -> None:
-        self.model = model
+    def __init__(self, model: LanguageModel, facts: Sequence[FactSentences], count: int, averaged: bool) -> None:
+        self.model, self.averaged = model, averaged
         # Bare prompts go first, so that their nodes are the tree's first and can run on alone.
         columns = list(zip(*(fact.contexts[:count] for fact in facts), strict=True))
         tree = TokenTree([sentence.to_site for column in columns for sentence in column])
@@ -53,11 +53,14 @@ class _Group:
         self.states: Tensor | None = None
 
     @torch.no_grad()
-    def read(self, layer: int, target_layer: int, part: Part) -> tuple[Tensor, Tensor]:
+    def read(self, layer: int, target_layers: Tensor, part: Part) -> tuple[Tensor, Tensor]:
         if layer > self.start:
             self.states = states_after(self.model, self.batch, layer - 1, self.start, self.states)
             self.start = layer
-        keys = keys_at(self.model, self.batch, [layer], layer, self.states)[layer]
+        keys = keys_at(self.model, self.batch, [layer], layer, self.states)[layer][self.sites]
+        if self.averaged and keys.shape[1] > 1:
+            keys = (keys[:, :1] + keys[:, 1:].mean(1, keepdim=True)) / 2
         bare = None if self.states is None else self.states[: self.bare_count]
-        reached = outputs_at(self.model, self.bare_batch, target_layer, layer, bare)[part]
-        return keys[self.sites], reached[self.sites[:, 0]]
+        layers, places = target_layers.unique(return_inverse=True)
+        outputs = outputs_at(self.model, self.bare_batch, layers.tolist(), layer, bare)
+        return keys, torch.stack([parts[part] for parts in outputs.values()])[places, self.sites[:, 0]]

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding, pad
 
-from factwright.editing.sentences import SENTENCES, FactSentences
+from factwright.editing.sentences import FactSentences
 from factwright.model.attention import Memory
 from factwright.model.language_model import LanguageModel
 from factwright.model.passes import Part, keys_at, logits_at, outputs_at, shifted, states_after
@@ -37,7 +37,7 @@ class Objective:
         self, model: LanguageModel, facts: Sequence[FactSentences], layer: int, settings: TargetSettings
     ) -> None:
         self.model, self.layer, self.settings = model, layer, settings
-        self.count = min(len(facts[0].contexts), SENTENCES, settings.steps * settings.sentences_per_step)
+        self.count = min(facts[0].searched, settings.steps * settings.sentences_per_step)
         # Each fact has `count` sentences and then its subject.
         self.sentences = [s for fact in facts for s in (*fact.contexts[: self.count], fact.subject)]
         self.tree = tree = TokenTree(
@@ -49,7 +49,7 @@ class Objective:
         self.parts = _SHIFTED_PARTS[settings.site]
         whole = tree.batch(model.device)
         below = states_after(model, whole, layer - 1) if layer else None
-        outputs = outputs_at(model, whole, layer, layer, below)
+        outputs = outputs_at(model, whole, [layer], layer, below)[layer]
         self.unshifted = torch.stack([outputs[part][bare_sites] for part in self.parts], 1)  # [facts, parts, state]
         self.scale = outputs["block"][bare_sites].square().mean(1).sqrt()[:, None, None]
         # An MLP's output is added straight to its block's, so only a shift of attention's needs the block rerun.

@@ -15,6 +15,8 @@ from torch import Tensor
 from factwright.errors import InputError, first_line
 from factwright.files import replacing
 from factwright.model.language_model import LanguageModel, Weights
+from factwright.model.loading import load_model
+from factwright.settings.schema import HardwareSettings, ModelSettings
 from factwright.solvers.least_squares import Update
 from factwright.solvers.restraint import Restraint
 
@@ -41,6 +43,10 @@ class PatchHeader:
 class Patch:
     header: PatchHeader
     rounds: Sequence[Mapping[int, Update]]
+
+    def load_base(self, moved_to: str | None, hardware: HardwareSettings) -> LanguageModel:
+        recorded = ModelSettings(name=self.header.base_name, revision=self.header.base_revision)
+        return load_model(ModelSettings(name=moved_to) if moved_to else recorded, hardware)
 
     def weights(self, model: LanguageModel, last_round: int | None = None) -> Weights:
         """The edited matrices after a round, counted from 1; after all of them by default."""

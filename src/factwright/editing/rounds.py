@@ -1,14 +1,16 @@
 """The one editor. A method is a choice of settings on it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+import torch
 from torch import Tensor
 
 from factwright.editing.keys import KeyReader
-from factwright.editing.sentences import build_sentences
+from factwright.editing.sentences import FactSentences, build_sentences
 from factwright.editing.targets import Targets, search_targets
-from factwright.facts.record import Edit
+from factwright.editing.windows import choose_windows
+from factwright.facts.record import Edit, Fact
 from factwright.model.language_model import LanguageModel, Weights
 from factwright.model.passes import Part
 from factwright.settings.schema import Settings
@@ -24,7 +26,7 @@ class Round:
 
     updates: Mapping[int, Update]
     keys: Mapping[int, Tensor]
-    """[facts, stacked, key]"""
+    """[facts, stacked, key], of the facts whose windows hold the layer."""
     drops: Mapping[int, Drop]
     """Where fusion cut the history, in the layers that have one."""
 
@@ -42,26 +44,45 @@ class RoundEditor:
         self.restraint = Restraint(settings.solve.restraint, settings.solve.rect_share)
 
     def targets(self, edits: Sequence[Edit]) -> Targets:
-        settings = self.settings.targets
-        sentences = build_sentences(self.model, edits, self.prefixes)
+        """Facts whose windows end in the same layer are searched together."""
+        settings, sentences = self.settings.targets, self._sentences(edits)
         with self.model.using(self.weights if settings.model == "edited" else {}):
-            return search_targets(self.model, sentences, self.layers[-1], settings)
+            if self.settings.window == "fixed":
+                return search_targets(self.model, sentences, self.layers[-1], settings)
+            windows = choose_windows(self.model, edits, self.layers)
+            lasts, order = windows[:, 1].sort(stable=True)
+            found = [
+                search_targets(self.model, [sentences[index] for index in order[lasts == layer]], layer, settings)
+                for layer in lasts.unique().tolist()
+            ]
+        return replace(Targets.joined(found).select(order.argsort()), windows=windows)
+
+    def windows(self, targets: Targets) -> Tensor:
+        """Each fact's first and last layer, as [facts, 2]."""
+        fixed = torch.tensor([self.layers[0], self.layers[-1]]).expand(len(targets.states), 2)
+        return fixed if targets.windows is None else targets.windows
 
     def solve(self, edits: Sequence[Edit], targets: Targets) -> Round:
-        """Lowest layer first, each taking its share of what still separates h from its target."""
-        settings, last = self.settings.solve, self.layers[-1]
+        """Lowest layer first, for the facts whose windows hold it, each with its share of what h still lacks."""
+        settings, layers = self.settings.solve, torch.tensor(self.layers)
         part: Part = "block" if self.settings.targets.site == "block" else "mlp"
-        reader = KeyReader(self.model, build_sentences(self.model, edits, self.prefixes), settings.stacked_keys)
+        reader = KeyReader(self.model, self._sentences(edits), settings.stacked_keys)
+        firsts, lasts = self.windows(targets).T
         weights = dict(self.weights)
         updates, keys, drops = {}, {}, {}
-        for done, layer in enumerate(self.layers):
+        for layer in self.layers:
             with self.model.using(weights):
-                keys[layer], states = reader.read(layer, last, part)
-                if settings.solver == "equality" and part == "mlp" and layer == last:
+                every_key, states = reader.read(layer, lasts.clamp_min(layer), part)
+                if settings.solver == "equality" and part == "mlp":
                     # The constraint W k = v is on the averaged key, so W k is that key's, not the bare prompt's.
-                    states = self.model.mlps[layer].output(keys[layer].mean(1))
-            shares = (len(self.layers) - done) ** (0.5 if settings.spread == "root" else 1)
-            updates[layer], drop = self.solvers[layer].solve(keys[layer], (targets.states.to(states) - states) / shares)
+                    states[lasts == layer] = self.model.mlps[layer].output(every_key[lasts == layer].mean(1))
+            inside = (firsts <= layer) & (layer <= lasts)
+            left = ((layer <= layers) & (layers <= lasts[inside, None])).sum(1, keepdim=True).to(states)
+            errors = targets.states[inside].to(states) - states[inside]
+            keys[layer] = every_key[inside]
+            updates[layer], drop = self.solvers[layer].solve(
+                keys[layer], errors / (left.sqrt() if settings.spread == "root" else left)
+            )
             weights[layer] = updates[layer].added_to(weights[layer])
             if drop:
                 drops[layer] = drop
@@ -77,5 +98,18 @@ class RoundEditor:
         for layer, solver in self.solvers.items():
             solver.remember(solved.keys[layer].to(self.model.device))
 
+    def _sentences(self, edits: Sequence[Edit]) -> list[FactSentences]:
+        return build_sentences(self.model, edits, self.prefixes, self.settings.rephrase.count)
+
     def _added(self, solved: Round) -> Weights:
         return {layer: self.restraint.add(weight, solved.updates[layer]) for layer, weight in self.weights.items()}
+
+
+def edits_of(facts: Sequence[Fact], rephrasings: Sequence[Sequence[str]], settings: Settings) -> list[Edit]:
+    """What the recipe may know of each fact, and nothing that it does not use."""
+    return [
+        replace(
+            fact.edit, rephrasings=tuple(prompts), old_answer=fact.old_answer if settings.window == "dynamic" else None
+        )
+        for fact, prompts in zip(facts, rephrasings or [()] * len(facts), strict=True)
+    ]

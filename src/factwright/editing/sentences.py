@@ -2,14 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import islice, zip_longest
 
 from factwright.facts.record import Edit
+from factwright.facts.wording import find_subject
 from factwright.model.language_model import LanguageModel
 from factwright.model.sampling import sample
 from factwright.model.tokens import Continuation, encode_answers, last_token_positions
+from factwright.settings.presets import SENTENCES
 
-# The target's loss and the averaged key read the bare prompt and five prefixed ones, as MEMIT's do.
-SENTENCES = 6
 _PREFIX_OPENINGS = ("The", "Therefore", "Because", "I", "You")
 _PREFIX_TOKENS = 10
 
@@ -28,7 +29,9 @@ class Sentence:
 @dataclass(frozen=True)
 class FactSentences:
     contexts: tuple[Sentence, ...]
-    """The bare prompt, then the prompt after each prefix."""
+    """The bare prompt, then the prompt after each prefix, with the rephrasings in between."""
+    searched: int
+    """How many of them, from the first, the target's loss and the averaged key read."""
     subject: Sentence
     """The subject alone, with no answer: what follows it should not change."""
 
@@ -42,20 +45,37 @@ def sample_prefixes(model: LanguageModel, count: int, seed: int) -> list[str]:
     return [" ".join(text.split()).rstrip(".,") + "." for text in texts]
 
 
-def build_sentences(model: LanguageModel, edits: Sequence[Edit], prefixes: Sequence[str]) -> list[FactSentences]:
+def build_sentences(
+    model: LanguageModel, edits: Sequence[Edit], prefixes: Sequence[str], rephrased: int = 0
+) -> list[FactSentences]:
+    """Each fact gets `rephrased` sentences more. One with fewer rephrasings repeats them, or else its prompt."""
     leads = ["", *(f"{prefix} " for prefix in prefixes)]
-    texts = encode_answers(model, [(lead + edit.prompt, edit.target) for edit in edits for lead in leads])
-    sites = last_token_positions(
-        model, [(lead + edit.prompt, len(lead) + edit.subject_end) for edit in edits for lead in leads]
-    )
+    spans = [(edit, *span) for edit in edits for span in _spans(edit, leads, rephrased)]
+    texts = encode_answers(model, [(text, edit.target) for edit, text, _ in spans])
+    sites = last_token_positions(model, [(text, end) for _, text, end in spans])
     # Position 0 is the attention sink: its state is tens of times larger than any other and says little of
     # its token. A subject that ends there is edited at the next token, which has read it.
-    sentences = [Sentence(text, max(site, 1)) for text, site in zip(texts, sites, strict=True)]
+    sentences = iter(Sentence(text, max(site, 1)) for text, site in zip(texts, sites, strict=True))
     built = []
-    for index, tokens in enumerate(model.tokenize([edit.subject for edit in edits])["input_ids"]):
-        contexts = tuple(sentences[index * len(leads) : (index + 1) * len(leads)])
+    for tokens in model.tokenize([edit.subject for edit in edits])["input_ids"]:
+        contexts = tuple(islice(sentences, len(leads) + rephrased))
         subject = (*model.opening, *tokens)
         if len(subject) < 2:
             subject = contexts[0].to_site
-        built.append(FactSentences(contexts, Sentence(Continuation(subject, ()), len(subject) - 1)))
+        alone = Sentence(Continuation(subject, ()), len(subject) - 1)
+        built.append(FactSentences(contexts, min(len(leads), SENTENCES) + rephrased, alone))
     return built
+
+
+def _spans(edit: Edit, leads: Sequence[str], rephrased: int) -> list[tuple[str, int]]:
+    """Each sentence, and where its subject ends. Rephrasings alternate with the prompt, so a short search has both."""
+    prompt = (edit.prompt, edit.subject_end)
+    others = [(text, find_subject(text, edit.subject) + len(edit.subject)) for text in edit.rephrasings] or [prompt]
+    common = leads[:SENTENCES]
+    # A rephrasing takes the prefix of the sentence after it, with which it then often shares the subject's tokens.
+    pairs = zip_longest(
+        [(lead, prompt) for lead in common],
+        [(common[(index + 1) % len(common)], others[index % len(others)]) for index in range(rephrased)],
+    )
+    ordered = [each for pair in pairs for each in pair if each] + [(lead, prompt) for lead in leads[SENTENCES:]]
+    return [(lead + text, len(lead) + end) for lead, (text, end) in ordered]

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from factwright.editing.objective import Objective
-from factwright.editing.sentences import SENTENCES, FactSentences
+from factwright.editing.sentences import FactSentences
 from factwright.model.language_model import LanguageModel
 from factwright.model.memory import within_memory
 from factwright.model.tree import in_groups
@@ -21,6 +21,18 @@ class Targets:
     """h + δ, as [facts, state]."""
     losses: Tensor
     """Each fact's loss when it was last measured, as [facts]."""
+    windows: Tensor | None = None
+    """Each fact's first and last layer, as [facts, 2], where they are its own. h is the last one's."""
+
+    def select(self, facts: slice | Tensor) -> "Targets":
+        return Targets(**{name: tensor[facts] for name, tensor in self.tensors().items()})
+
+    def tensors(self) -> dict[str, Tensor]:
+        return {name: tensor for name, tensor in vars(self).items() if tensor is not None}
+
+    @classmethod
+    def joined(cls, parts: Sequence["Targets"]) -> "Targets":
+        return cls(**{name: torch.cat([part.tensors()[name] for part in parts]) for name in parts[0].tensors()})
 
 
 @within_memory
@@ -29,14 +41,14 @@ def search_targets(
 ) -> Targets:
     def tokens_per_step(fact: FactSentences) -> int:
         bare = fact.contexts[0]
-        return (len(bare.text.inputs) - bare.site) * min(settings.sentences_per_step, SENTENCES) + 1
+        return (len(bare.text.inputs) - bare.site) * min(settings.sentences_per_step, fact.searched) + 1
 
     found = []
     with progress("Searching targets", len(facts), "facts") as bar, model.quick_products():
         for group in in_groups(facts, tokens_per_step, model.batch_tokens):
             found.append(_descend(Objective(model, group, layer, settings), settings))
             bar.update(len(group))
-    return Targets(torch.cat([part.states for part in found]), torch.cat([part.losses for part in found]))
+    return Targets.joined(found)
 
 
 @torch.enable_grad()

@@ -10,14 +10,23 @@ from factwright.facts.record import Fact
 from factwright.model.language_model import LanguageModel
 from factwright.model.tokens import encode_answers
 
-CASE_METRICS = ("efficacy", "generalization", "specificity", "answer_accuracy", "paraphrase_accuracy")
+PORTABILITY = ("one_hop", "subject_alias", "inverse_relation")
+_COLUMNS = (
+    "efficacy",
+    "generalization",
+    "specificity",
+    "answer_accuracy",
+    "paraphrase_accuracy",
+    *PORTABILITY,
+    "over_editing",
+)
 
 
 def questions(fact: Fact) -> list[tuple[str, str]]:
     """Every (prompt, answer) that scoring the fact needs, the edit's own first."""
     prompts, target = (fact.edit.prompt, *fact.paraphrases), fact.edit.target
     pairs = [(prompt, target) for prompt in prompts]
-    pairs += [(neighbour.prompt, neighbour.answer) for neighbour in fact.neighbours]
+    pairs += [(other.prompt, other.answer) for other in fact.neighbours + fact.consequences]
     if fact.scoring == "preference":
         pairs += [(prompt, fact.old_answer) for prompt in prompts if fact.old_answer]
         pairs += [(neighbour.prompt, target) for neighbour in fact.neighbours]
@@ -25,18 +34,23 @@ def questions(fact: Fact) -> list[tuple[str, str]]:
 
 
 def score_cases(model: LanguageModel, facts: Sequence[Fact]) -> pl.DataFrame:
-    """A row for each fact: CASE_METRICS, and the model's first `choices` along each neighbour's answer."""
+    """A row for each fact, with two columns that mean something only beside the unedited model's.
+
+    `over_editing` is the new answer's probability after the neighbours' prompts, and `choices` the model's first
+    choices along each neighbour's answer.
+    """
     pairs = list(dict.fromkeys(pair for fact in facts for pair in questions(fact)))
     texts = encode_answers(model, pairs)
     by_text = likelihoods(model, texts, "Scoring facts")
     found = {pair: by_text[text] for pair, text in zip(pairs, texts, strict=True)}
     choices = [[list(found[other.prompt, other.answer].choices) for other in fact.neighbours] for fact in facts]
-    scores = pl.DataFrame([_score(fact, found) for fact in facts], pl.Schema(dict.fromkeys(CASE_METRICS, pl.Float64())))
+    scores = pl.DataFrame([_score(fact, found) for fact in facts], pl.Schema(dict.fromkeys(_COLUMNS, pl.Float64())))
     return scores.with_columns(pl.Series("choices", choices, pl.List(pl.List(pl.Int32))))
 
 
-def with_locality(cases: pl.DataFrame, unedited: pl.DataFrame) -> pl.DataFrame:
-    """`choices` replaced by the share of each fact's neighbours for which they are the unedited model's."""
+def beside_unedited(cases: pl.DataFrame, unedited: pl.DataFrame) -> pl.DataFrame:
+    """`over_editing` becomes its rise, and `choices` the share of the neighbours for which they are unchanged."""
+    cases = cases.with_columns(cases["over_editing"] - unedited["over_editing"])
     pairs = zip(cases["choices"].to_list(), unedited["choices"].to_list(), strict=True)
     locality = [_percent(a == b for a, b in zip(now, before, strict=True)) for now, before in pairs]
     return cases.with_columns(pl.Series("choices", locality, pl.Float64)).rename({"choices": "locality"})
@@ -56,6 +70,16 @@ def _score(fact: Fact, found: Mapping[tuple[str, str], Likelihood]) -> dict[str,
         "specificity": _percent(success(other.prompt, other.answer, target) for other in fact.neighbours),
         "answer_accuracy": _percent([found[prompt, target].accuracy == 1]),
         "paraphrase_accuracy": _percent(found[other, target].accuracy == 1 for other in fact.paraphrases),
+        **{
+            kind: _percent(
+                found[other.prompt, other.answer].accuracy for other in fact.consequences if other.kind == kind
+            )
+            for kind in PORTABILITY
+        },
+        # zsRE's neighbours are unrelated questions, not similar subjects.
+        "over_editing": _percent(
+            found[other.prompt, target].probability for other in fact.neighbours if fact.scoring == "preference"
+        ),
     }
 
 

@@ -1,5 +1,6 @@
 """How well a model predicts given continuations: the one pass behind every metric."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -9,7 +10,7 @@ from factwright.model.language_model import LanguageModel
 from factwright.model.memory import within_memory
 from factwright.model.passes import logits_at
 from factwright.model.tokens import Continuation
-from factwright.model.tree import TokenTree, in_groups
+from factwright.model.tree import TokenTree, in_groups, shared_length
 from factwright.progress import progress
 
 
@@ -22,6 +23,11 @@ class Likelihood:
     choices: tuple[int, ...]
     """Those first choices."""
 
+    @property
+    def probability(self) -> float:
+        """Of the whole answer."""
+        return math.exp(self.log_probability * len(self.choices))
+
 
 @within_memory
 @torch.no_grad()
@@ -31,7 +37,7 @@ def likelihoods(
     # In sorted order, texts that open alike stand together and share those tokens in the tree.
     ordered = sorted(set(texts))
     new_tokens = {
-        text: len(text.inputs) - _shared_length(text.inputs, previous)
+        text: len(text.inputs) - shared_length(text.inputs, previous)
         for text, previous in zip(ordered, [(), *(text.inputs for text in ordered)], strict=False)
     }
     found = {}
@@ -51,11 +57,6 @@ def likelihoods(
                 found[text] = Likelihood(part[0].mean().item(), part[1].mean().item(), tuple(part[2].long().tolist()))
             bar.update(sum(new_tokens[text] for text in group))
     return found
-
-
-def _shared_length(first: Sequence[int], second: Sequence[int]) -> int:
-    differences = (index for index, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
-    return next(differences, min(len(first), len(second)))
 
 
 def perplexity(model: LanguageModel, documents: Sequence[Sequence[int]]) -> float:

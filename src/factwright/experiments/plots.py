@@ -1,5 +1,6 @@
 """An experiment's table as a picture and as Markdown."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import polars as pl
@@ -7,23 +8,12 @@ from matplotlib.figure import Figure
 
 from factwright.files import replacing
 
-_COLUMNS = (
-    "efficacy",
-    "generalization",
-    "specificity",
-    "score",
-    "fluency",
-    "consistency",
-    "answer_accuracy",
-    "perplexity",
-)
 
-
-def markdown(table: pl.DataFrame) -> str:
+def markdown(table: pl.DataFrame, metrics: Sequence[str]) -> str:
     """A table for each data set, without the metrics that it has no figures for."""
     lines = []
     for (data,), part in table.group_by("data", maintain_order=True):
-        names = _measured(part)
+        names = _measured(part, metrics)
         lines += [f"| {data} | " + " | ".join(map(_label, names)) + " |", "|---" * (len(names) + 1) + "|"]
         for row in part.iter_rows(named=True):
             cells = ("–" if row[name] is None else f"{row[name]:.1f}" for name in names)
@@ -32,9 +22,9 @@ def markdown(table: pl.DataFrame) -> str:
     return "\n".join(lines)
 
 
-def plot_metrics(table: pl.DataFrame, title: str, path: Path) -> None:
+def plot_metrics(table: pl.DataFrame, metrics: Sequence[str], title: str, path: Path) -> None:
     """A panel for each data set and metric, with 95% intervals."""
-    parts, names = table.partition_by("data", maintain_order=True), _measured(table)
+    parts, names = table.partition_by("data", maintain_order=True), _measured(table, metrics)
     figure = Figure(figsize=(2 + 1.8 * len(names), 1 + 0.3 * len(table) + 0.6 * len(parts)), layout="constrained")
     for part, panels in zip(parts, figure.subplots(len(parts), len(names), sharey="row", squeeze=False), strict=True):
         for name, panel in zip(names, panels, strict=True):
@@ -46,6 +36,25 @@ def plot_metrics(table: pl.DataFrame, title: str, path: Path) -> None:
             panel.grid(axis="y", alpha=0.3)
         panels[0].set_ylabel(part["data"][0])
         panels[0].invert_yaxis()
+    _save(figure, title, path)
+
+
+def plot_curves(table: pl.DataFrame, metrics: Sequence[str], title: str, path: Path) -> None:
+    """A panel for each data set and metric, with a line for each method over the round sizes."""
+    parts, names = table.partition_by("data", maintain_order=True), _measured(table, metrics)
+    figure = Figure(figsize=(2 + 3 * len(names), 0.5 + 3 * len(parts)), layout="constrained")
+    for part, panels in zip(parts, figure.subplots(len(parts), len(names), squeeze=False), strict=True):
+        for name, panel in zip(names, panels, strict=True):
+            panel.set(title=_label(name), xscale="log", xlabel="Facts written at once")
+            for (method,), line in part.filter(pl.col("row") != "Unedited").group_by("row", maintain_order=True):
+                sizes = line["round_size"].to_numpy()
+                panel.plot(sizes, line[name].to_numpy(), "o-", label=method)
+                if f"{name}_low" in line.columns:
+                    panel.fill_between(
+                        sizes, line[f"{name}_low"].to_numpy(), line[f"{name}_high"].to_numpy(), alpha=0.08
+                    )
+        panels[0].set_ylabel(part["data"][0])
+    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside right center")
     _save(figure, title, path)
 
 
@@ -72,8 +81,8 @@ def plot_spectra(table: pl.DataFrame, points: int, title: str, path: Path) -> No
     _save(figure, title, path)
 
 
-def _measured(table: pl.DataFrame) -> list[str]:
-    return [name for name in _COLUMNS if table[name].count()]
+def _measured(table: pl.DataFrame, metrics: Sequence[str]) -> list[str]:
+    return [name for name in metrics if table[name].count()]
 
 
 def _label(name: str) -> str:

@@ -1,14 +1,16 @@
 """The record layouts of CounterFact and zsRE, each read into a Fact."""
 
-import re
 from typing import Annotated, Literal
 
 from pydantic import AliasPath, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
-from factwright.facts.record import Edit, Fact, Neighbour
+from factwright.facts.record import Consequence, Edit, Fact, Neighbour
+from factwright.facts.wording import as_spelled_in, find_subject
 
 MAX_CHARACTERS = 2000
 MAX_TEST_PROMPTS = 1000
+
+ZsreTarget = Literal["answers", "alt"] | None
 
 
 def _unwrap(answer: object) -> object:
@@ -34,32 +36,60 @@ class _Rewrite(_Record):
     target_true: Annotated[OptionalText, BeforeValidator(_unwrap)] = None
 
 
-class _CounterFact(_Record):
+class _OneHop(_Record):
+    question: Annotated[Text, Field(alias="New Question")]
+    answer: Annotated[Text, Field(alias="New Answer")]
+
+
+class _Extras(_Record):
+    """What either layout may add: the user's rephrasings, and the fields of Yao et al.'s portability sets."""
+
+    rephrasings: Texts | None = None
+    portability: _OneHop | None = None
+    alternative_subject: OptionalText = None
+    inverse_question: Annotated[OptionalText, Field(alias="inverse question")] = None
+
+    def own_rephrasings(self, edit: Edit) -> tuple[str, ...]:
+        return tuple(_filled(prompt, edit.subject)[0] for prompt in self.rephrasings or ())
+
+    def consequences(self, edit: Edit) -> tuple[Consequence, ...]:
+        found = []
+        if self.portability:
+            found.append(Consequence("one_hop", self.portability.question, self.portability.answer))
+        if self.alternative_subject:
+            found.append(Consequence("subject_alias", edit.frame(self.alternative_subject), edit.target))
+        if self.inverse_question:
+            found.append(Consequence("inverse_relation", self.inverse_question, edit.subject))
+        return tuple(found)
+
+
+class _CounterFact(_Extras):
     requested_rewrite: _Rewrite
     paraphrase_prompts: Texts | None = None
     neighborhood_prompts: Texts | None = None
+    similar_subjects: Texts | None = None
     generation_prompts: Texts | None = None
 
     def fact(self, row: int) -> Fact:
         rewrite = self.requested_rewrite
-        # Not str.format: any other brace in the prompt is text.
-        prompt = rewrite.prompt.replace("{}", rewrite.subject)
-        start = rewrite.prompt.find("{}")
-        if start < 0:
-            start = _find_subject(prompt, rewrite.subject)
-        old = rewrite.target_true or None
+        prompt, start = _filled(rewrite.prompt, rewrite.subject)
+        edit, old = Edit(prompt, rewrite.subject, start, rewrite.target_new), rewrite.target_true or None
+        neighbours = [*(self.neighborhood_prompts or ()), *map(edit.frame, self.similar_subjects or ())]
         return Fact(
             row,
-            Edit(prompt, rewrite.subject, start, rewrite.target_new),
+            edit,
             old,
             tuple(self.paraphrase_prompts or ()),
-            tuple(Neighbour(prompt, old) for prompt in self.neighborhood_prompts or ()) if old else (),
+            tuple(Neighbour(prompt, old) for prompt in neighbours) if old else (),
             generation_prompts=tuple(dict.fromkeys(self.generation_prompts or ())),
             topic=f"{rewrite.relation_id}/{rewrite.target_id}" if rewrite.relation_id and rewrite.target_id else None,
+            relation=rewrite.relation_id or None,
+            rephrasings=self.own_rephrasings(edit),
+            consequences=self.consequences(edit),
         )
 
 
-class _Zsre(_Record):
+class _Zsre(_Extras):
     src: Text
     subject: Text
     answers: Texts | None = None
@@ -68,22 +98,34 @@ class _Zsre(_Record):
     loc: OptionalText = None
     loc_ans: OptionalText = None
 
-    def fact(self, row: int, field: Literal["answers", "alt"]) -> Fact:
+    def fact(self, row: int, field: ZsreTarget) -> Fact:
+        # The portability sets' questions follow from `alt`, and not from the true answer.
+        field = field or ("alt" if self.portability or self.alternative_subject or self.inverse_question else "answers")
         true_answer = self.answers[0] if self.answers else None
         target, old = (true_answer, None) if field == "answers" else (self.alt, true_answer)
         if not target:
             raise ValueError(f"'{field}' is empty. Fill it in, remove the row, or change facts.zsre_target")
+        subject = as_spelled_in(self.src, self.subject)
+        edit = Edit(self.src, subject, find_subject(self.src, subject), target)
         return Fact(
             row,
-            Edit(self.src, self.subject, _find_subject(self.src, self.subject), target),
+            edit,
             old,
             (self.rephrase,) if self.rephrase else (),
             (Neighbour(self.loc + "?", self.loc_ans),) if self.loc and self.loc_ans else (),
             scoring="tokens",
+            rephrasings=self.own_rephrasings(edit),
+            consequences=self.consequences(edit) if field == "alt" else (),
         )
 
 
-def parse_record(record: object, row: int, zsre_target: Literal["answers", "alt"]) -> Fact:
+def _filled(template: str, subject: str) -> tuple[str, int]:
+    """The prompt, and where its subject starts. Not str.format: any other brace is text."""
+    start = template.find("{}")
+    return template.replace("{}", subject), start if start >= 0 else find_subject(template, subject)
+
+
+def parse_record(record: object, row: int, zsre_target: ZsreTarget) -> Fact:
     """Raises ValueError with the problem and its remedy."""
     try:
         if isinstance(record, dict) and "requested_rewrite" in record:
@@ -99,12 +141,3 @@ def parse_record(record: object, row: int, zsre_target: Literal["answers", "alt"
         "it is neither a CounterFact record (an object with 'requested_rewrite') nor a zsRE record "
         "(one with 'src'). Write it in one of those layouts"
     )
-
-
-def _find_subject(prompt: str, subject: str) -> int:
-    """Where the subject starts: as a whole word if it stands as one, so not the 'Mali' of 'Malian'."""
-    word = re.search(rf"(?<!\w){re.escape(subject)}(?!\w)", prompt)
-    start = word.start() if word else prompt.find(subject)
-    if start < 0:
-        raise ValueError(f"the subject {subject!r} is not in the prompt {prompt!r}. Spell it the same way in both")
-    return start

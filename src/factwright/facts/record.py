@@ -12,16 +12,33 @@ class Edit:
     subject: str
     subject_start: int
     target: str
+    rephrasings: tuple[str, ...] = ()
+    """Other prompts to write it through, once a recipe has chosen them."""
+    old_answer: str | None = None
+    """Given only to a recipe that chooses layers by it."""
 
     @property
     def subject_end(self) -> int:
         return self.subject_start + len(self.subject)
+
+    def frame(self, subject: str) -> str:
+        """The prompt with something else in the subject's place."""
+        return self.prompt[: self.subject_start] + subject + self.prompt[self.subject_end :]
 
 
 @dataclass(frozen=True)
 class Neighbour:
     """A prompt about something else, and the answer that it should keep."""
 
+    prompt: str
+    answer: str
+
+
+@dataclass(frozen=True)
+class Consequence:
+    """A prompt whose answer follows from the new fact."""
+
+    kind: Literal["one_hop", "subject_alias", "inverse_relation"]
     prompt: str
     answer: str
 
@@ -39,3 +56,8 @@ class Fact:
     generation_prompts: tuple[str, ...] = ()
     topic: str | None = None
     """The ids of the relation and the new answer, as `P17/Q419`, under which reference texts are filed."""
+    relation: str | None = None
+    """The relation's id, which tells apart prompts that read alike, as "{} plays" does for sports and instruments."""
+    rephrasings: tuple[str, ...] = ()
+    """The user's own, unchecked."""
+    consequences: tuple[Consequence, ...] = ()

@@ -1,13 +1,13 @@
 """Facts as a parquet table."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, fields
+from dataclasses import asdict
 from pathlib import Path
 
 import polars as pl
 
 from factwright.errors import InputError
-from factwright.facts.record import Edit, Fact, Neighbour
+from factwright.facts.record import Consequence, Edit, Fact, Neighbour
 
 FACTS_FILE = "facts.parquet"
 
@@ -24,15 +24,15 @@ _SCHEMA = pl.Schema(
         "scoring": pl.String(),
         "generation_prompts": pl.List(pl.String()),
         "topic": pl.String(),
+        "relation": pl.String(),
+        "rephrasings": pl.List(pl.String()),
+        "consequences": pl.List(pl.Struct({"kind": pl.String(), "prompt": pl.String(), "answer": pl.String()})),
     }
 )
 
 
 def facts_table(facts: Sequence[Fact]) -> pl.DataFrame:
-    rows = [
-        vars(fact) | vars(fact.edit) | {"neighbours": [asdict(neighbour) for neighbour in fact.neighbours]}
-        for fact in facts
-    ]
+    rows = [vars(fact.edit) | asdict(fact) for fact in facts]
     return pl.DataFrame({name: [row[name] for row in rows] for name in _SCHEMA}, _SCHEMA)
 
 
@@ -42,13 +42,16 @@ def read_facts_table(path: Path) -> list[Fact]:
     return [
         Fact(
             row["row"],
-            Edit(*(row[field.name] for field in fields(Edit))),
+            Edit(row["prompt"], row["subject"], row["subject_start"], row["target"]),
             row["old_answer"],
             tuple(row["paraphrases"]),
             tuple(Neighbour(**neighbour) for neighbour in row["neighbours"]),
             row["scoring"],
             tuple(row["generation_prompts"]),
             row["topic"],
+            row.get("relation"),
+            tuple(row.get("rephrasings", ())),
+            tuple(Consequence(**consequence) for consequence in row.get("consequences", ())),
         )
         for row in pl.read_parquet(path).iter_rows(named=True)
     ]

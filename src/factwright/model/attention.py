@@ -72,9 +72,13 @@ class TiledAttention:
 
 @dataclass
 class StepAttention:
-    """One new token a sequence at each step, over a memory that is allocated once and never copied."""
+    """One new token a sequence at each step, over a memory that is allocated once.
+
+    Every sequence also sees the tokens of `opening`, as a TiledAttention recorded them, without a copy of its own.
+    """
 
     length: int
+    opening: Memory = field(default_factory=dict)
     position: int = 0
     memory: Memory = field(default_factory=dict)
 
@@ -82,10 +86,24 @@ class StepAttention:
         if layer not in self.memory:
             shape = (*key.shape[:2], self.length, key.shape[3])
             self.memory[layer] = key.new_empty(shape), value.new_empty(shape)
-        keys, values = (states[:, :, : self.position + 1] for states in self.memory[layer])
+        keys, values = (states[: len(key), :, : self.position + 1] for states in self.memory[layer])
         keys[:, :, -1:], values[:, :, -1:] = key, value
-        grouped = key.shape[1] != query.shape[1]
-        return scaled_dot_product_attention(query, keys, values, scale=scale, enable_gqa=grouped).transpose(1, 2)
+        if not self.opening:
+            grouped = key.shape[1] != query.shape[1]
+            return scaled_dot_product_attention(query, keys, values, scale=scale, enable_gqa=grouped).transpose(1, 2)
+        # b: sequence, k: key head, g: its query heads, t: token, h: within a head.
+        queries = query.reshape(*key.shape[:2], -1, key.shape[3]) * (scale or key.shape[3] ** -0.5)
+        first_keys, first_values = (states.unflatten(1, (key.shape[1], -1)) for states in self.opening[layer])
+        scores = torch.cat([torch.einsum("bkgh,tkh->bkgt", queries, first_keys), queries @ keys.mT], -1)
+        first, own = scores.softmax(-1).split([len(first_keys), keys.shape[2]], -1)
+        mixed: Tensor = torch.einsum("bkgt,tkh->bkgh", first, first_values) + own @ values
+        return mixed.flatten(1, 2)[:, None]
+
+    def keep(self, sequences: list[int]) -> None:
+        """Go on with only these, by their places in the batch."""
+        for pair in self.memory.values():
+            for states in pair:
+                states[: len(sequences), :, : self.position + 1] = states[sequences, :, : self.position + 1]
 
 
 def _dispatch(

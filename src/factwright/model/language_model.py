@@ -63,7 +63,7 @@ class LanguageModel:
 
     @property
     def state_key(self) -> str:
-        """Stands for the unedited model in the keys of edits and scores, so that exact ones are never mixed with others."""
+        """The unedited model in the keys of edits, where exact ones must not be mixed with others."""
         return f"{self.fingerprint} float32" if self.exact else self.fingerprint
 
     def tokenize(self, texts: Sequence[str]) -> Mapping[str, Any]:

@@ -34,19 +34,20 @@ Part = Literal["attention", "mlp", "block"]
 
 
 def outputs_at(
-    model: LanguageModel, batch: Batch, layer: int, start: int = 0, states: Tensor | None = None
-) -> dict[Part, Tensor]:
-    """The outputs of block `layer` and of its two parts: [tokens, state] each."""
-    found = {}
+    model: LanguageModel, batch: Batch, layers: Sequence[int], start: int = 0, states: Tensor | None = None
+) -> dict[int, dict[Part, Tensor]]:
+    """The outputs of these blocks and of their two parts: [tokens, state] each."""
+    found: dict[int, dict[Part, Tensor]] = {layer: {} for layer in layers}
 
-    def keep(part: Part, _module: nn.Module, _inputs: Any, output: Any) -> None:
-        found[part] = (output[0] if part == "attention" else output).squeeze(0).to(model.device, torch.float32)
-        if part == "block":
+    def keep(layer: int, part: Part, _module: nn.Module, _inputs: Any, output: Any) -> None:
+        found[layer][part] = (output[0] if part == "attention" else output).squeeze(0).to(model.device, torch.float32)
+        if part == "block" and layer == max(layers):
             raise _Finished
 
     with ExitStack() as hooks, suppress(_Finished):
-        for part, module in _parts(model, layer).items():
-            hooks.enter_context(module.register_forward_hook(partial(keep, part)))
+        for layer in layers:
+            for part, module in _parts(model, layer).items():
+                hooks.enter_context(module.register_forward_hook(partial(keep, layer, part)))
         _forward(model, batch, start, states)
     return found
 
@@ -55,7 +56,7 @@ def states_after(
     model: LanguageModel, batch: Batch, layer: int, start: int = 0, states: Tensor | None = None
 ) -> Tensor:
     """The output of block `layer`: [tokens, state]."""
-    return outputs_at(model, batch, layer, start, states)["block"]
+    return outputs_at(model, batch, [layer], start, states)[layer]["block"]
 
 
 @contextmanager

@@ -80,3 +80,9 @@ def in_groups(items: Iterable[Item], size: Callable[[Item], int], budget: int) -
             group, finished = [], finished + 1
     if group:
         yield group
+
+
+def shared_length(first: Sequence[int], second: Sequence[int]) -> int:
+    """How many tokens two sequences open with alike."""
+    differences = (index for index, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
+    return next(differences, min(len(first), len(second)))

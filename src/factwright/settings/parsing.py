@@ -11,7 +11,7 @@ from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails
 
 from factwright.errors import InputError
-from factwright.settings.presets import METHODS, REFERENCE_SCHEDULE, Shape, shape_defaults
+from factwright.settings.presets import METHODS, REFERENCE_SCHEDULE, SENTENCES, Shape, shape_defaults
 from factwright.settings.schema import Section, Settings
 
 
@@ -31,11 +31,12 @@ def make_settings(values: Mapping[str, Any], origin: str = "Settings", shape: Sh
     """
     given = {key: value for key, value in flatten(values) if _is_given(key, value, origin)}
     method, schedule = str(given.get("method", "default")), str(given.get("targets.schedule"))
+    chosen = METHODS.get(method, {}) | given
+    window = str(chosen.get("window"))
     layered = (
         (REFERENCE_SCHEDULE if schedule == "reference" else {})
-        | (shape_defaults(shape, method, schedule) if shape else {})
-        | METHODS.get(method, {})
-        | given
+        | (shape_defaults(shape, method, schedule, window) if shape else {})
+        | chosen
     )
     nested: dict[str, Any] = {}
     for key, value in layered.items():
@@ -45,14 +46,21 @@ def make_settings(values: Mapping[str, Any], origin: str = "Settings", shape: Sh
         settings = Settings.model_validate(nested)
     except ValidationError as error:
         raise InputError(f"{origin}: {_explain(error.errors()[0])}.") from error
+    if settings.rephrase.count and "targets.sentences_per_step" not in layered:
+        each = -(-(SENTENCES + settings.rephrase.count) // settings.targets.steps)
+        settings = make_settings(given | {"targets.sentences_per_step": each}, origin, shape)
     settings._given = given
     return settings
 
 
 def fit_to_shape(settings: Settings, shape: Shape) -> Settings:
     """The same settings, with the defaults of a model of this shape for all that was not given."""
-    given = settings.model_dump(exclude_unset=True) if settings._given is None else settings._given
-    return make_settings(given, shape=shape)
+    return make_settings(given_values(settings), shape=shape)
+
+
+def given_values(settings: Settings) -> dict[str, Any]:
+    """What the user set, by dotted key."""
+    return dict(flatten(settings.model_dump(exclude_unset=True))) if settings._given is None else settings._given
 
 
 def read_settings(path: Path) -> Settings:

@@ -5,11 +5,16 @@ from dataclasses import dataclass
 Values = dict[str, object]
 """Settings by their dotted keys."""
 
+# The target's loss and the averaged key read the bare prompt and five prefixed ones, as MEMIT's do.
+SENTENCES = 6
 NAMED_CORPORA = ("self", "wikipedia")
+REPHRASING_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 
 _MEMIT: Values = {"solve.preserve": "corpus", "solve.stacked_keys": 1}
 _HISTORY = _MEMIT | {"solve.preserve": "history"}
 _FUSION: Values = {"solve.preserve": "fusion", "solve.stacked_keys": 5}
+_REPHRASE: Values = {"rephrase.count": 5}
+_WINDOW: Values = {"window": "dynamic"}
 
 # A method is a choice on each axis of the one round loop.
 METHODS: dict[str, Values] = {
@@ -25,6 +30,10 @@ METHODS: dict[str, Values] = {
     "specedit-alphaedit": _FUSION | {"solve.solver": "null-space"},
     "specedit-rect": _FUSION | {"solve.restraint": "rect"},
     "specedit-prune": _FUSION | {"solve.restraint": "prune"},
+    "tailoredke": _MEMIT | _REPHRASE | _WINDOW,
+    "tailoredke-rephrase": _MEMIT | _REPHRASE,
+    "tailoredke-window": _MEMIT | _WINDOW,
+    "specedit-tailoredke": _FUSION | _REPHRASE | _WINDOW,
 }
 ONE_LAYER_METHODS = ("rome",)
 
@@ -32,7 +41,7 @@ ONE_LAYER_METHODS = ("rome",)
 REFERENCE_SCHEDULE: Values = {
     "targets.model": "edited",
     "targets.steps": 19,
-    "targets.sentences_per_step": 6,
+    "targets.sentences_per_step": 100,  # All of them.
     "targets.rate": 0.5,
     "targets.rate_unit": "absolute",
     "solve.ridge": 1e-9,
@@ -71,16 +80,19 @@ PUBLISHED: dict[Shape, _Published] = {
 }
 
 
-def shape_defaults(shape: Shape, method: str, schedule: str) -> Values:
+def shape_defaults(shape: Shape, method: str, schedule: str, window: str) -> Values:
     """The published settings of a model that has them, and scaled ones for the rest."""
-    if known := PUBLISHED.get(shape):
-        layers = [known.rome_layer] if method in ONE_LAYER_METHODS else list(known.layers)
+    known = PUBLISHED.get(shape)
+    # A subject's attributes are recalled about a third of the way up.
+    last = shape.depth // 3
+    fixed, single = (known.layers, known.rome_layer) if known else (range(max(last - 2, 0), last + 1), last)
+    layers = [single] if method in ONE_LAYER_METHODS else list(fixed)
+    if window == "dynamic":
+        layers = list(range(max(fixed.start - 1, 0), min(fixed.stop + 1, shape.depth - 1)))
+    if known:
         return {"layers": layers, "solve.strength": known.strength} | (
             known.reference if schedule == "reference" else {}
         )
-    # A subject's attributes are recalled about a third of the way up.
-    last = shape.depth // 3
-    layers = [last] if method in ONE_LAYER_METHODS else list(range(max(last - 2, 0), last + 1))
     # A key's weight against the corpus, kᵀ(λC)⁻¹k, grows as width / λ; gpt2's 2000 at 3072 sets the ratio.
     scaled: Values = {"layers": layers, "solve.strength": round(2000 * shape.key_width / 3072)}
     # PMET's clamp is a share of the MLP's output. On gpt2 the published 0.75 of that writes a third of the answers.

@@ -1,5 +1,6 @@
 """The settings, typed and described."""
 
+import re
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PrivateAttr, field_validator, model_validator
@@ -26,6 +27,7 @@ class Section(BaseModel):
     model_config = ConfigDict(
         extra="forbid",
         frozen=True,
+        hide_input_in_errors=True,
         allow_inf_nan=False,
         coerce_numbers_to_str=True,
         use_attribute_docstrings=True,
@@ -47,8 +49,8 @@ class FactSettings(Section):
     """A CounterFact or zsRE file, or a name to download: `counterfact`, `multi_counterfact` or `zsre`."""
     limit: Count | None = None
     """Use only the first so many facts."""
-    zsre_target: Literal["answers", "alt"] = "answers"
-    """The field of a zsRE record to write: the true answer, as MEMIT does, or the counterfactual one."""
+    zsre_target: Literal["answers", "alt"] | None = None
+    """The field of a zsRE record to write. If unset, `alt` in the portability sets and else the true answer."""
 
 
 class CorpusSettings(Section):
@@ -70,6 +72,29 @@ class CorpusSettings(Section):
     """The seed of `self`."""
 
 
+class RephraseSettings(Section):
+    count: Annotated[Natural, Field(le=50)] = 0
+    """t, the other wordings through which each fact is written."""
+    model: Text | None = None
+    """Who writes them: the endpoint's model, a hub name, a folder, or `self`. SmolLM2-360M-Instruct if unset."""
+    endpoint: Text | None = None
+    """An OpenAI-compatible server's address, to which facts are then sent. Its key comes from `OPENAI_API_KEY`."""
+    share: bool = True
+    """Make one request for all the facts whose prompts differ only in the subject."""
+    attempts: Annotated[Count, Field(le=100)] = 3
+    """The most requests for a fact that has too few."""
+    temperature: Weight | None = None
+    """If unset, 0.7 for a local model, and the server's own for an endpoint."""
+    seed: Annotated[Natural, Field(lt=2**62)] = 0
+    """Another seed asks anew."""
+    concurrency: Annotated[Count, Field(le=256)] = 8
+    """Requests to the endpoint at a time."""
+    timeout: Positive = 120
+    """Seconds to wait for the endpoint."""
+    retries: Annotated[Natural, Field(le=100)] = 4
+    """Further tries after a failed request."""
+
+
 class ContextSettings(Section):
     prefixes: tuple[Text, ...] | None = None
     """Sentences put before each prompt; short samples from the unedited model if unset."""
@@ -85,7 +110,7 @@ class TargetSettings(Section):
     steps: Annotated[Count, Field(le=1000)] = 12
     """Adam steps."""
     sentences_per_step: Count = 1
-    """How many of a fact's six sentences each step reads, in turn."""
+    """How many of a fact's sentences each step reads, in turn. The default grows to reach every rephrasing."""
     rate: Positive = 0.3
     """Adam's rate."""
     rate_unit: Literal["state", "absolute"] = "state"
@@ -158,13 +183,15 @@ class EvaluationSettings(Section):
     """Consistency's reference texts: a file, or `attribute_snippets` to download MEMIT's."""
     retention_facts: Natural = 50
     """After each round, so many of its own facts are scored, and so many earlier ones."""
+    exclude: Text | None = None
+    """Another run's folder. Test prompts that equal its rephrasings are left out, as this run's own are."""
     drift_tokens: Annotated[Count, Field(ge=2)] = 512
     """Tokens of the perplexity's text on which KL drift is measured."""
 
 
 class HardwareSettings(Section):
     device: Annotated[str, Field(pattern=rf"^(auto|{_DEVICE}(, ?{_DEVICE})*)$")] = "auto"
-    """`cpu`, `cuda:N`, or several such as `cuda:0,cuda:1`. `auto` takes one GPU, or all if the model fills half of it."""
+    """`cpu`, `cuda:N`, or several such as `cuda:0,cuda:1`. `auto` takes one GPU, or all for a large model."""
     batch_tokens: Count | None = None
     """Tokens in one pass through the model; if unset, 1,024 on a CPU and what a GPU's free memory allows."""
 
@@ -174,11 +201,16 @@ class Settings(Section):
     facts: FactSettings = FactSettings()
     corpus: CorpusSettings = CorpusSettings()
     method: str = "default"
-    """A named choice of the `targets` and `solve` settings; `default` is `specedit`."""
+    """A named choice of `window` and the `rephrase`, `targets` and `solve` settings; `default` is `specedit`."""
     layers: Annotated[tuple[Natural, ...], Field(min_length=1)] = (2, 3, 4)
     """The blocks to edit, counted from 0. The default is gpt2's, and follows the model."""
+    window: Literal["fixed", "dynamic"] = "fixed"
+    """`dynamic` edits each fact only in those of the layers that recall its old answer (TailoredKE)."""
     round_size: Count = 100
     """Facts in each round."""
+    rounds: Literal["cumulative", "independent"] = "cumulative"
+    """`independent` starts each round from the unedited model and scores it alone. It leaves no patch."""
+    rephrase: RephraseSettings = RephraseSettings()
     contexts: ContextSettings = ContextSettings()
     targets: TargetSettings = TargetSettings()
     solve: SolveSettings = SolveSettings()
@@ -210,12 +242,25 @@ class Settings(Section):
             )
         return self
 
+    # Here, and not on the field, since an error there would quote an address that may hold a key.
+    @model_validator(mode="after")
+    def _plain_endpoint(self) -> "Settings":
+        if endpoint := self.rephrase.endpoint:
+            if not re.fullmatch(r"https?://[^\s@?#/]+(/[^\s?#]*)?", endpoint):
+                raise ValueError(
+                    "rephrase.endpoint should be an address such as https://api.openai.com/v1, with no password "
+                    "or query in it; put the key in OPENAI_API_KEY"
+                )
+            if self.rephrase.model in (None, "self"):
+                raise ValueError("rephrase.endpoint needs rephrase.model, the name of one of that server's models")
+        return self
+
     @model_validator(mode="after")
     def _enough_prefixes(self) -> "Settings":
-        prefixes, needed = self.contexts.prefixes, self.solve.stacked_keys - 1
+        prefixes, needed = self.contexts.prefixes, self.solve.stacked_keys - 1 - self.rephrase.count
         if prefixes is not None and len(prefixes) < needed:
             raise ValueError(
-                f"solve.stacked_keys={needed + 1} needs {needed} prefixes, and contexts.prefixes lists "
+                f"solve.stacked_keys={self.solve.stacked_keys} needs {needed} prefixes, and contexts.prefixes lists "
                 f"{len(prefixes)}; list more, or stack fewer"
             )
         return self

@@ -1,0 +1,62 @@
+"""The flow that edits each round from the unedited model, and scores its facts on that model alone."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from prefect import flow
+
+from factwright.flows.comparison import Report, compare, write_comparison
+from factwright.flows.outputs import write_facts
+from factwright.flows.preparation import Inputs, prepare
+from factwright.flows.timing import timed
+from factwright.progress import progress
+from factwright.settings.schema import Settings
+from factwright.store import Entry
+from factwright.tasks.editing import round_of, round_task, targets_of, targets_task
+from factwright.tasks.evaluation import ModelState
+from factwright.tasks.statistics import text_of
+
+# Targets are searched so many at a time, whatever the rounds' size, so that rounds of every size share them.
+_SEARCHED = 100
+
+
+@flow
+def edit_independently(settings: Settings, inputs: Inputs, out: Path, seconds: dict[str, float]) -> Report:
+    """No one model comes of it, so there is no guard and no patch. `seconds` are the earlier stages'."""
+    seconds = dict(seconds)
+    with timed(seconds, "edit"):
+        prepared = prepare(settings, inputs)
+        editor, model, edits = prepared.editor, prepared.editor.model, prepared.edits
+        searches: list[Entry] = []
+        solutions, sizes = [], []
+        with progress("Editing", len(edits), "facts") as bar:
+            for start in range(0, len(edits), settings.round_size):
+                some = edits[start : start + settings.round_size]
+                while (searched := len(searches) * _SEARCHED) < start + len(some):
+                    searches.append(targets_task(editor, model.state_key, edits[searched : searched + _SEARCHED]))
+                first, skipped = divmod(start, _SEARCHED)
+                solutions.append(
+                    round_task(editor, model.state_key, some, searches[first:], inputs.statistics.moments, skipped)
+                )
+                sizes.append(len(some))
+                bar.update(len(some))
+        write_facts(out, prepared, [editor.windows(targets_of(search)) for search in searches])
+
+    def states() -> Iterator[ModelState]:
+        with progress("Scoring", len(solutions), "rounds") as bar:
+            for solution in solutions:
+                weights = editor.weights_after(round_of(solution, editor.layers))
+                yield ModelState.after_round(model, weights, solution.key, settings.solve.restraint)
+                bar.update()
+
+    with timed(seconds, "evaluate"):
+        report, cases = compare(
+            ModelState.unedited(model),
+            zip(states(), sizes, strict=True),
+            prepared.facts,
+            prepared.rephrasings,
+            text_of(inputs.statistics.text, "perplexity"),
+            settings.evaluation,
+        )
+    write_comparison(out, report, cases, seconds, sizes)
+    return report

@@ -1,0 +1,50 @@
+"""What a run's rounds start from, whether they build on each other or not."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import polars as pl
+
+from factwright.editing.checks import check_facts
+from factwright.editing.rounds import RoundEditor, edits_of
+from factwright.facts.record import Edit, Fact
+from factwright.flows.statistics import Statistics
+from factwright.rephrasing.table import read_rephrasings, rephrasings_table
+from factwright.settings.schema import Settings
+from factwright.store import Entry
+from factwright.tasks.editing import prefixes_of, prefixes_task
+from factwright.tasks.facts import facts_of
+from factwright.tasks.models import base_model
+from factwright.tasks.statistics import moments_of
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """The earlier stages' results."""
+
+    facts: Entry
+    rephrasings: Path | None
+    statistics: Statistics
+
+
+@dataclass(frozen=True)
+class Prepared:
+    editor: RoundEditor
+    prefixes: Entry
+    facts: list[Fact]
+    edits: list[Edit]
+    rephrasings: pl.DataFrame
+
+
+def prepare(settings: Settings, inputs: Inputs) -> Prepared:
+    model, facts = base_model(settings), facts_of(inputs.facts)
+    rephrasings = read_rephrasings(inputs.rephrasings) if inputs.rephrasings else rephrasings_table([])
+    edits = edits_of(facts, rephrasings["rephrasings"].to_list(), settings)
+    check_facts(
+        model,
+        [replace(f, rephrasings=e.rephrasings) for f, e in zip(facts, edits, strict=True) if e.rephrasings],
+        settings,
+    )
+    prefixes = prefixes_task(model, settings)
+    editor = RoundEditor(model, settings, moments_of(inputs.statistics.moments), prefixes_of(prefixes))
+    return Prepared(editor, prefixes, facts, edits, rephrasings)

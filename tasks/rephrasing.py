@@ -1,0 +1,53 @@
+"""The table of rephrasings. Each reply behind it is an entry of its own, kept as it arrives."""
+
+from collections.abc import Sequence
+from dataclasses import astuple
+from functools import partial
+from pathlib import Path
+
+from factwright.errors import InputError
+from factwright.facts.record import Fact
+from factwright.model.language_model import LanguageModel
+from factwright.model.loading import load_model
+from factwright.rephrasing.gathering import rephrase
+from factwright.rephrasing.local import LocalSource
+from factwright.rephrasing.request import Source
+from factwright.rephrasing.table import REPHRASINGS_FILE, rephrasings_table
+from factwright.settings.presets import REPHRASING_MODEL
+from factwright.settings.schema import ModelSettings, Settings
+from factwright.store import REVISIONS, Entry
+from factwright.tasks.caching import stored
+from factwright.tasks.models import base_model
+
+
+def rephrasings_task(settings: Settings, facts: Sequence[Fact]) -> Entry:
+    source = _source(settings)
+    entry = Entry.keyed(
+        "rephrasings",
+        REVISIONS["reply"],
+        None if all(fact.rephrasings for fact in facts) else source.identity(),
+        settings.rephrase.model_dump(include={"count", "share", "attempts", "seed"}),
+        [(fact.row, astuple(fact.edit), fact.relation, fact.rephrasings) for fact in facts],
+    )
+
+    def write(folder: Path) -> None:
+        rephrasings_table(rephrase(facts, source, settings.rephrase)).write_parquet(folder / REPHRASINGS_FILE)
+
+    return stored(entry, write)
+
+
+def _source(settings: Settings) -> Source:
+    if settings.rephrase.endpoint:
+        from factwright.rephrasing.endpoint import EndpointSource  # The openai package takes a second to import.
+
+        return EndpointSource(settings.rephrase)
+    return LocalSource(partial(_local_model, settings), settings.rephrase.temperature)
+
+
+def _local_model(settings: Settings) -> LanguageModel:
+    if settings.rephrase.model == "self":
+        return base_model(settings)
+    try:
+        return load_model(ModelSettings(name=settings.rephrase.model or REPHRASING_MODEL), settings.hardware)
+    except InputError as error:
+        raise InputError(f"rephrase.model: {error} A server's model also needs rephrase.endpoint.") from error
