@@ -74,6 +74,22 @@ def test_coarser_products_give_nearly_the_same_edit_and_repeat_exactly(tmp_path,
     assert torch.equal(edit(quick, sample_facts)[0], found)
 
 
+@pytest.mark.parametrize("architecture", ["gpt2", "llama"])
+def test_with_no_gpu_bf16_passes_and_the_hooks_between_devices_still_run(
+    tmp_path, sample_facts, architecture, monkeypatch
+):
+    folder = save_tiny(tmp_path, architecture, dtype=torch.bfloat16)
+    expected, _ = edit(load(folder, device="cpu"), sample_facts)
+    # torch takes any index for the CPU, and copies a tensor that is moved there.
+    monkeypatch.setattr("factwright.model.placement.named_devices", lambda _: [torch.device("cpu", n) for n in (0, 1)])
+    spread = load(folder, device="cpu")
+    assert distance(edit(spread, sample_facts)[0], expected) < 1e-4
+    monkeypatch.setattr("factwright.model.loading.place", lambda *_: None)
+    coarse = load(folder, "auto")
+    assert 0 < distance(edit(coarse, sample_facts)[0], expected) < 0.3
+    assert {weight.dtype for weight in coarse.network.parameters()} == {torch.bfloat16}
+
+
 @gpus(1)
 def test_bf16_hides_no_reason_to_refuse_a_model(tmp_path):
     with pytest.raises(InputError, match="normalise or scale"):

@@ -28,6 +28,11 @@ def stand_ins(network: PreTrainedModel) -> list[tuple[nn.Module, str, nn.Module]
         for name, child in parent.named_children():
             if isinstance(child, NewGELUActivation):  # Eight tensor operations, where torch has one.
                 swaps.append((parent, name, nn.GELU(approximate="tanh")))
-            elif child is head and isinstance(child, nn.Linear) and child.weight.is_cpu:
+            elif (
+                child is head
+                and isinstance(child, nn.Linear)
+                and child.weight.is_cpu
+                and child.weight.dtype == torch.float32
+            ):
                 swaps.append((parent, name, _BlockedHead(child)))
     return swaps

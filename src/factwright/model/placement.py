@@ -1,7 +1,11 @@
 """Where a model's blocks run, in which number format, and how many tokens fit in a pass."""
 
+from functools import partial
+from typing import Any
+
 import torch
-from accelerate import dispatch_model
+from torch import Tensor, nn
+from torch.utils._pytree import tree_map_only
 from transformers import PreTrainedModel
 
 from factwright.errors import InputError
@@ -47,12 +51,13 @@ def place(network: PreTrainedModel, names: str, exact: bool) -> None:
             f"The model does not fit in {', '.join(map(str, devices))}. List more in hardware.device, such as "
             "cuda:0,cuda:1 or cuda:0,cpu."
         ) from error
-    if len(set(devices)) == 1:
-        network.to(devices[0])
-    else:
-        # Beside any other main device, accelerate would keep the CPU's blocks there and run them on a GPU.
-        by_name = {name: str(homes[module]) for name, module in network.named_modules() if module in homes}
-        dispatch_model(network, by_name, main_device=devices[0] if on_gpus else "cpu")
+    if len(set(devices)) > 1:
+        for part, device in homes.items():
+            part.register_forward_pre_hook(partial(_inputs_to, device), with_kwargs=True)
+
+
+def _inputs_to(device: torch.device, _part: nn.Module, inputs: Any, options: Any) -> Any:
+    return tree_map_only(Tensor, lambda tensor: tensor.to(device), (inputs, options))
 
 
 def batch_tokens_for(network: PreTrainedModel) -> int:
