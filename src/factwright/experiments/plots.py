@@ -29,7 +29,7 @@ def plot_metrics(table: pl.DataFrame, metrics: Sequence[str], title: str, path: 
     for part, panels in zip(parts, figure.subplots(len(parts), len(names), sharey="row", squeeze=False), strict=True):
         for name, panel in zip(names, panels, strict=True):
             collapsed = name == "perplexity" and (part[name] > 100 * part[name][0]).any()
-            panel.set(title=_label(name), xscale="log" if collapsed else "linear")
+            panel.set(title=_label(name), xscale="log" if collapsed else "linear", visible=bool(part[name].count()))
             panel.plot(part[name].to_numpy(), part["row"], "o")
             if f"{name}_low" in part.columns:
                 panel.hlines(part["row"], part[f"{name}_low"].to_numpy(), part[f"{name}_high"].to_numpy())

@@ -5,13 +5,14 @@ from functools import cached_property
 
 from factwright.errors import InputError
 from factwright.model.language_model import LanguageModel
+from factwright.model.memory import within_memory
 from factwright.model.sampling import complete
-from factwright.model.tree import shared_length
+from factwright.model.tree import in_groups, shared_length
 from factwright.rephrasing.request import Messages, Reply, Request
 from factwright.store import content_key
 
 _TEMPERATURE = 0.7
-_BATCH = 128  # Requests in a pass: the most that a killed run loses.
+_REMEMBERED = 24  # A batch of replies holds the keys and values of so many passes' tokens.
 
 
 class LocalSource:
@@ -27,49 +28,50 @@ class LocalSource:
         return self._model.fingerprint, self._model.tokenizer.chat_template, self._temperature
 
     def answer(self, requests: Sequence[Request], keep: Callable[[Request, Reply], None]) -> None:
-        model = self._model
-        for first in range(0, len(requests), _BATCH):
-            some = requests[first : first + _BATCH]
-            texts = [self._tokens(request.messages) for request in some]
-            shared = min(shared_length(text[:-1], self._tokens(some[0].messages[:-1])) for text in texts)
-            for request, text in zip(some, texts, strict=True):
-                if 2 * len(text) - shared > model.max_length:
-                    raise InputError(
-                        f"Row {request.row}: the request for rephrasings takes {len(text)} of the rephrasing model's "
-                        f"{model.max_length} tokens, which leaves no room for a reply. Choose another rephrase.model."
-                    )
-            # A line is about as long as the sentence, which is about half of the last message.
-            limits = [
-                min((len(text) - shared) * request.lines, model.max_length - len(text))
-                for request, text in zip(some, texts, strict=True)
-            ]
-            written = complete(
-                model,
-                texts,
-                shared,
-                limits,
-                [int(content_key(request.messages, request.seed)[:15], 16) for request in some],
-                self._temperature,
-                some[0].lines,
-            )
-            for request, text, limit, tokens in zip(some, texts, limits, written, strict=True):
-                reply = str(model.tokenizer.decode(tokens, skip_special_tokens=True))
-                whole_lines = reply.rpartition("\n")[0] if len(tokens) == limit else reply
-                keep(request, Reply(whole_lines, len(text), len(tokens)))
+        _answer(self._model, requests, keep, self._temperature)
 
-    def _tokens(self, messages: Messages) -> list[int]:
-        """Through the chat template, or as plain text for a base model. Only the template may give special tokens."""
-        model = self._model
-        if not model.tokenizer.chat_template:
-            ends = {"system": "\n\n", "user": "\n", "assistant": "\n\n"}
-            text = "".join(message["content"] + ends[message["role"]] for message in messages)
-            return [*model.opening, *model.tokenize([text])["input_ids"][0]]
-        *earlier, last = messages
-        slot = "\ue000"
-        text = str(
-            model.tokenizer.apply_chat_template(
-                [*earlier, last | {"content": slot}], tokenize=False, add_generation_prompt=True, enable_thinking=False
+
+@within_memory
+def _answer(
+    model: LanguageModel, requests: Sequence[Request], keep: Callable[[Request, Reply], None], temperature: float
+) -> None:
+    texts = {request.row: _tokens(model, request.messages) for request in requests}
+    examples = _tokens(model, requests[0].messages[:-1])
+    shared = min(shared_length(text[:-1], examples) for text in texts.values())
+    limits = {}
+    for request in requests:
+        # A line is shorter than the last message, which holds the sentence and repeats parts of it.
+        line, room = len(texts[request.row]) - shared, model.max_length - len(texts[request.row])
+        if room < line:
+            raise InputError(
+                f"Row {request.row}: the request for rephrasings takes {shared + line} of the rephrasing model's "
+                f"{model.max_length} tokens, which leaves no room for a reply. Choose another rephrase.model."
             )
+        limits[request.row] = min(line * request.lines, room)
+
+    longest_first = sorted(requests, key=lambda request: -limits[request.row])
+    for some in in_groups(longest_first, lambda request: limits[request.row], _REMEMBERED * model.batch_tokens):
+        seeds = [int(content_key(request.messages, request.seed)[:15], 16) for request in some]
+        prompts, most = [texts[request.row] for request in some], [limits[request.row] for request in some]
+        written = complete(model, prompts, shared, most, seeds, temperature, some[0].lines)
+        for request, prompt, limit, tokens in zip(some, prompts, most, written, strict=True):
+            reply = str(model.tokenizer.decode(tokens, skip_special_tokens=True))
+            whole_lines = reply.rpartition("\n")[0] if len(tokens) == limit else reply
+            keep(request, Reply(whole_lines, len(prompt), len(tokens)))
+
+
+def _tokens(model: LanguageModel, messages: Messages) -> list[int]:
+    """Through the chat template, or as plain text for a base model. Only the template may give special tokens."""
+    if not model.tokenizer.chat_template:
+        ends = {"system": "\n\n", "user": "\n", "assistant": "\n\n"}
+        text = "".join(message["content"] + ends[message["role"]] for message in messages)
+        return [*model.opening, *model.tokenize([text])["input_ids"][0]]
+    *earlier, last = messages
+    slot = "\ue000"
+    text = str(
+        model.tokenizer.apply_chat_template(
+            [*earlier, last | {"content": slot}], tokenize=False, add_generation_prompt=True, enable_thinking=False
         )
-        before, after = model.tokenizer(text.split(slot), add_special_tokens=False)["input_ids"]
-        return [*before, *model.tokenize([last["content"]])["input_ids"][0], *after]
+    )
+    before, after = model.tokenizer(text.split(slot), add_special_tokens=False)["input_ids"]
+    return [*before, *model.tokenize([last["content"]])["input_ids"][0], *after]
