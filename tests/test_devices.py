@@ -68,8 +68,7 @@ def test_coarser_products_give_nearly_the_same_edit_and_repeat_exactly(tmp_path,
     }
     assert (quick.fingerprint, quick.state_key != exact.state_key) == (exact.fingerprint, True)
     (expected, before), (found, after) = edit(exact, sample_facts), edit(quick, sample_facts)
-    print("DIST", architecture, dtype, distance(found, expected), after / before)
-    assert distance(found, expected) < (0.3 if dtype == torch.bfloat16 else 0.1)
+    assert distance(found, expected) < (0.15 if dtype == torch.bfloat16 else 0.01)
     assert after == pytest.approx(before, rel=0.01)
     assert torch.equal(edit(quick, sample_facts)[0], found)
 

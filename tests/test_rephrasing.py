@@ -46,6 +46,12 @@ def test_each_line_is_checked(line, outcome):
     assert result.prompts[1:] + [reason for _, reason in result.rejected] == [outcome]
 
 
+def test_an_article_for_one_answer_is_not_put_before_another_name():
+    result = Rephrased(2, fact(2, "Oslo").edit, own=False, wanted=5)
+    result.offer("Lyon lies in the Bahamas.", fact(1, "Lyon", "Bahamas").edit)
+    assert result.prompts == ["Oslo lies in"]
+
+
 def test_lists_are_read_in_any_style():
     text = "<think>\n1. No</think>Sure:\n\n1. **A** b\r\n2) C\n- D\n• 3 E\n1984 is F\n3.5 G"
     assert reply_lines(text) == ["Sure:", "A b", "C", "D", "3 E", "1984 is F", "3.5 G"]

@@ -40,6 +40,8 @@ class RoundEditor:
         self.model, self.settings, self.prefixes = model, settings, prefixes
         self.layers = sorted(moments)
         self.weights: Weights = model.base_weights(self.layers)
+        if model.device.type == "cuda":  # Each solve copies a moment to the GPU, six times faster from pinned memory.
+            moments = {layer: moment.pin_memory() for layer, moment in moments.items()}
         self.solvers = {layer: LayerSolver(moments[layer], settings.solve, settings.fusion) for layer in self.layers}
         self.restraint = Restraint(settings.solve.restraint, settings.solve.rect_share)
 

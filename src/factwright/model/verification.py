@@ -29,7 +29,7 @@ def verify_passes(model: LanguageModel) -> None:
         try:
             states = states_after(model, batch, 0)
             found = logits_at(model, batch, rows, start=1, states=states)
-        except (NotImplementedError, RuntimeError, TypeError) as error:
+        except (AttributeError, NotImplementedError, RuntimeError, TypeError) as error:
             raise unsupported(model.network, f"it cannot run on packed tokens ({first_line(error)})") from error
         # Rounding differs by about 1e-6 of the logits' spread; attending to a wrong token, by 1e-2 or more.
         if not (found - expected).std() <= 1e-3 * expected.std():

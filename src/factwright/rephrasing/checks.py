@@ -49,9 +49,14 @@ def prompt_from(line: str, asked: Edit, edit: Edit) -> str:
         raise Unusable("negates the fact")
     if len(frame) > 2 * len(original) + _SPARE_CHARACTERS:
         raise Unusable("is too long")
-    if edit.target != asked.target:
-        after = _ARTICLE.sub("an" if edit.target[0].lower() in "aeiou" else "a", after)
-    return before + edit.subject + after
+    return before + edit.subject + (after if edit.target == asked.target else _fitted(after, edit))
+
+
+def _fitted(ending: str, edit: Edit) -> str:
+    """With an article that suits this fact's answer, where the line was written for another's."""
+    if edit.target[0].isupper() and not edit.prompt.endswith(" the"):
+        ending = ending.removesuffix(" the")
+    return _ARTICLE.sub("an" if edit.target[0].lower() in "aeiou" else "a", ending)
 
 
 def check_prompt(prompt: str, edit: Edit, earlier: Collection[str]) -> None:

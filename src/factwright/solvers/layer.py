@@ -1,7 +1,5 @@
 """One layer's solves over a run: a preserved term and a closed form, as the settings choose them."""
 
-from functools import cached_property
-
 import torch
 from torch import Tensor
 
@@ -23,6 +21,8 @@ class LayerSolver:
         self.moment, self.settings, self.fusion = moment, settings, fusion
         self.history = History(len(moment))
         self._kept: Inverse | None = None
+        self._ridge: float | None = None
+        self._basis: Tensor | None = None
 
     def solve(self, keys: Tensor, residuals: Tensor) -> tuple[Update, Drop | None]:
         """`keys` is [facts, stacked, key] and `residuals` [facts, state]. The solve runs on their device."""
@@ -31,7 +31,9 @@ class LayerSolver:
             return Update(residuals, keys.sum(1)), None
         if settings.solver == "null-space":
             if not fused:
-                return self._in_null_space(self._corpus_basis.to(keys.device), keys, residuals), None
+                if self._basis is None:
+                    self._basis = null_basis(self.moment.to(keys.device), settings.null_threshold).cpu()
+                return self._in_null_space(self._basis.to(keys.device), keys, residuals), None
             preserved, drop = self._preserved(keys.device)
             # C* is brought back to C's scale, for which the threshold was chosen.
             basis = null_basis(preserved / settings.strength, settings.null_threshold)
@@ -53,18 +55,12 @@ class LayerSolver:
             self._kept = None
 
     def _preserved(self, device: torch.device) -> tuple[Tensor, Drop | None]:
-        corpus = corpus_term(self.moment.to(device), self.settings.strength, self._ridge)
+        moment = self.moment.to(device)
+        self._ridge = self._ridge or choose_ridge(moment, self.settings.ridge)
+        corpus = corpus_term(moment, self.settings.strength, self._ridge)
         if self.settings.preserve == "fusion":
             return fuse(corpus, self.history, self.fusion)
         return corpus.add_(self.history.moment()) if self.history.facts else corpus, None
-
-    @cached_property
-    def _ridge(self) -> float:
-        return choose_ridge(self.moment, self.settings.ridge)
-
-    @cached_property
-    def _corpus_basis(self) -> Tensor:
-        return null_basis(self.moment, self.settings.null_threshold)
 
     def _in_null_space(self, basis: Tensor, keys: Tensor, residuals: Tensor) -> Update:
         if not basis.shape[1]:
