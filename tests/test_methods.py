@@ -18,7 +18,7 @@ from tests.conftest import load
 def editor_for():
     model = load("openai-community/gpt2")
     text = gather_text(model, CorpusSettings(tokens=4096, guard_tokens=2, perplexity_tokens=2, max_length=16))
-    moments, prefixes = key_moments(model, text["statistics"], [1, 2, 3, 4, 5]), sample_prefixes(model, 5, seed=0)
+    moments, prefixes = key_moments(model, text["statistics"], [2, 3, 4, 5, 6]), sample_prefixes(model, 5, seed=0)
 
     def editor_for(method):
         # PMET and windows need several layers; one is enough for the rest, and three times as quick.

@@ -14,6 +14,8 @@ _MEMIT: Values = {"solve.preserve": "corpus", "solve.stacked_keys": 1}
 _HISTORY = _MEMIT | {"solve.preserve": "history"}
 _FUSION: Values = {"solve.preserve": "fusion", "solve.stacked_keys": 5}
 _REPHRASE: Values = {"rephrase.count": 5}
+# TailoredKE's Eq. 4 gives each sentence a key of its own.
+_EVERY_KEY: Values = {"solve.stacked_keys": SENTENCES + 5}
 _WINDOW: Values = {"window": "dynamic"}
 
 # A method is a choice on each axis of the one round loop.
@@ -30,8 +32,8 @@ METHODS: dict[str, Values] = {
     "specedit-alphaedit": _FUSION | {"solve.solver": "null-space"},
     "specedit-rect": _FUSION | {"solve.restraint": "rect"},
     "specedit-prune": _FUSION | {"solve.restraint": "prune"},
-    "tailoredke": _MEMIT | _REPHRASE | _WINDOW,
-    "tailoredke-rephrase": _MEMIT | _REPHRASE,
+    "tailoredke": _MEMIT | _REPHRASE | _EVERY_KEY | _WINDOW,
+    "tailoredke-rephrase": _MEMIT | _REPHRASE | _EVERY_KEY,
     "tailoredke-window": _MEMIT | _WINDOW,
     "specedit-tailoredke": _FUSION | _REPHRASE | _WINDOW,
 }
@@ -88,13 +90,15 @@ def shape_defaults(shape: Shape, method: str, schedule: str, window: str) -> Val
     fixed, single = (known.layers, known.rome_layer) if known else (range(max(last - 2, 0), last + 1), last)
     layers = [single] if method in ONE_LAYER_METHODS else list(fixed)
     if window == "dynamic":
-        layers = list(range(max(fixed.start - 1, 0), min(fixed.stop + 1, shape.depth - 1)))
+        layers = list(range(fixed.start, min(fixed.stop + 2, shape.depth - 1)))
+    # Eleven keys of one fact outweigh the corpus far more than their average does.
+    times = 4 if _EVERY_KEY.items() <= METHODS.get(method, {}).items() else 1
     if known:
-        return {"layers": layers, "solve.strength": known.strength} | (
+        return {"layers": layers, "solve.strength": times * known.strength} | (
             known.reference if schedule == "reference" else {}
         )
     # A key's weight against the corpus, kᵀ(λC)⁻¹k, grows as width / λ; gpt2's 2000 at 3072 sets the ratio.
-    scaled: Values = {"layers": layers, "solve.strength": round(2000 * shape.key_width / 3072)}
+    scaled: Values = {"layers": layers, "solve.strength": times * round(2000 * shape.key_width / 3072)}
     # PMET's clamp is a share of the MLP's output. On gpt2 the published 0.75 of that writes a third of the answers.
     return scaled | ({"targets.clamp": 2} if method == "pmet" else {})
 
