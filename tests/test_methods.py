@@ -18,11 +18,12 @@ from tests.conftest import load
 def editor_for():
     model = load("openai-community/gpt2")
     text = gather_text(model, CorpusSettings(tokens=4096, guard_tokens=2, perplexity_tokens=2, max_length=16))
-    moments, prefixes = key_moments(model, text["statistics"], [2, 3, 4, 5, 6]), sample_prefixes(model, 5, seed=0)
+    moments, prefixes = key_moments(model, text["statistics"], [2, 3, 4]), sample_prefixes(model, 5, seed=0)
 
     def editor_for(method):
-        # PMET and windows need several layers; one is enough for the rest, and three times as quick.
-        values = {"method": method, "layers": None if method == "pmet" or "window" in METHODS[method] else [4]}
+        # The fewest layers that each needs: PMET's shares take three and a window two.
+        layers = [2, 3, 4] if method == "pmet" else [3, 4] if "window" in METHODS[method] else [4]
+        values = {"method": method, "layers": layers}
         settings = make_settings(values, shape=shape_of(model.network.config))
         return RoundEditor(model, settings, {layer: moments[layer] for layer in settings.layers}, prefixes)
 
