@@ -9,7 +9,7 @@ from factwright.errors import InputError
 from factwright.facts.record import Fact
 from factwright.model.language_model import LanguageModel
 from factwright.model.loading import load_model
-from factwright.rephrasing.gathering import rephrase
+from factwright.rephrasing.gathering import rephrase, spare_words
 from factwright.rephrasing.local import LocalSource
 from factwright.rephrasing.request import Source
 from factwright.rephrasing.table import REPHRASINGS_FILE, rephrasings_table
@@ -27,6 +27,7 @@ def rephrasings_task(settings: Settings, facts: Sequence[Fact]) -> Entry:
         REVISIONS["reply"],
         None if all(fact.rephrasings for fact in facts) else source.identity(),
         settings.rephrase.model_dump(include={"count", "share", "attempts", "seed"}),
+        spare_words(settings.rephrase),
         [(fact.row, astuple(fact.edit), fact.relation, fact.rephrasings) for fact in facts],
     )
 

@@ -23,7 +23,7 @@ MANIFEST = "manifest.json"
 REVISIONS = {
     "facts": 2,
     "reply": 1,
-    "rephrasings": 1,
+    "rephrasings": 2,
     "text": 1,
     "moments": 1,
     "prefixes": 1,

@@ -99,11 +99,15 @@ class StepAttention:
         mixed: Tensor = torch.einsum("bkgt,tkh->bkgh", first, first_values) + own @ values
         return mixed.flatten(1, 2)[:, None]
 
-    def keep(self, sequences: list[int]) -> None:
-        """Go on with only these, by their places in the batch."""
-        for pair in self.memory.values():
-            for states in pair:
-                states[: len(sequences), :, : self.position + 1] = states[sequences, :, : self.position + 1]
+    def keep(self, staying: list[int]) -> list[int]:
+        """Go on with only these places in the batch. Gives their new order, in which the fewest have moved."""
+        order, late = list(range(len(staying))), [place for place in staying if place >= len(staying)]
+        for free, place in zip(sorted(set(order) - set(staying)), late, strict=True):
+            order[free] = place
+            for pair in self.memory.values():
+                for states in pair:
+                    states[free, :, : self.position + 1] = states[place, :, : self.position + 1]
+        return order
 
 
 def _dispatch(

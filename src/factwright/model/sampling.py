@@ -84,8 +84,7 @@ def complete(
         if not staying:
             break
         if len(staying) < len(active):
-            attention.keep(staying)
-            active = [active[place] for place in staying]
+            active = [active[place] for place in attention.keep(staying)]
     return [sequence[len(text) :] for sequence, text in zip(sequences, texts, strict=True)]
 
 

@@ -11,6 +11,13 @@ _NEGATION = re.compile(r"\b(?:not|no|never|neither|nor|without)\b|n['’]t\b", r
 _NAME_OR_NUMBER = re.compile(r"(?<=[\s(\"“])(?:[A-Z]\w*|\d+)")
 _ARTICLE = re.compile(r"(?<= )an?$")
 _SPARE_CHARACTERS = 80
+_FUNCTION_WORDS = frozenset(
+    words(
+        "a an the this that these those it its he his him she her they their them s one who whom whose which what "
+        "where when how is are was were be been being am has have had do does did can could will would may and or "
+        "as at by for from in inside into of on out to up with within"
+    )
+)
 
 
 class Unusable(ValueError):
@@ -23,7 +30,7 @@ def reply_lines(text: str) -> list[str]:
     return [line[mark.end() if (mark := _LIST_MARK.match(line)) else 0 :].strip() for line in lines if line.strip()]
 
 
-def prompt_from(line: str, asked: Edit, edit: Edit) -> str:
+def prompt_from(line: str, asked: Edit, edit: Edit, spare_words: int) -> str:
     """The prompt for `edit` in a line that rewords the fact `asked`."""
     if line[:1] in '"“' and line[-1:] in '"”':
         line = line[1:-1]
@@ -49,7 +56,14 @@ def prompt_from(line: str, asked: Edit, edit: Edit) -> str:
         raise Unusable("negates the fact")
     if len(frame) > 2 * len(original) + _SPARE_CHARACTERS:
         raise Unusable("is too long")
+    # Rewording swaps words. A small model that adds some describes the subject, often wrongly: "the famous doctor".
+    if _content_words(frame) > _content_words(original) + spare_words:
+        raise Unusable("says more than the prompt")
     return before + edit.subject + (after if edit.target == asked.target else _fitted(after, edit))
+
+
+def _content_words(text: str) -> int:
+    return sum(word not in _FUNCTION_WORDS for word in words(text))
 
 
 def _fitted(ending: str, edit: Edit) -> str:

@@ -34,11 +34,11 @@ class Rephrased:
     def short(self) -> bool:
         return len(self.prompts) < self.wanted
 
-    def offer(self, line: str, asked: Edit | None) -> None:
+    def offer(self, line: str, asked: Edit | None = None, spare_words: int = 0) -> None:
         """A line that rewords the fact `asked`, or else a prompt of the user's."""
         if self.short:
             try:
-                prompt = prompt_from(line, asked, self.edit) if asked else line
+                prompt = prompt_from(line, asked, self.edit, spare_words) if asked else line
                 check_prompt(prompt, self.edit, self.prompts)
                 self.prompts.append(prompt)
             except Unusable as reason:
@@ -51,7 +51,7 @@ def rephrase(facts: Sequence[Fact], source: Source, settings: RephraseSettings) 
     groups: dict[object, list[Rephrased]] = defaultdict(list)
     for fact, result in zip(facts, results, strict=True):
         for prompt in fact.rephrasings:
-            result.offer(prompt, None)
+            result.offer(prompt)
         if not result.own:
             groups[(fact.edit.frame("{}"), fact.relation) if settings.share else fact.row].append(result)
 
@@ -63,7 +63,7 @@ def rephrase(facts: Sequence[Fact], source: Source, settings: RephraseSettings) 
             group[0].output_tokens += reply.output_tokens
             for line in reply_lines(reply.text):
                 for result in group:
-                    result.offer(line, group[0].edit)
+                    result.offer(line, group[0].edit, spare_words(settings))
 
     if not any(result.prompts for result in results):
         example = next(
@@ -74,6 +74,11 @@ def rephrase(facts: Sequence[Fact], source: Source, settings: RephraseSettings) 
             f"No fact got a usable rephrasing.{example} Choose another rephrase.model, or give the facts their own."
         )
     return results
+
+
+def spare_words(settings: RephraseSettings) -> int:
+    usual = 2 if settings.endpoint else 0
+    return usual if settings.spare_words is None else settings.spare_words
 
 
 def _replies(requests: Sequence[Request], source: Source) -> list[Reply]:

@@ -12,7 +12,7 @@ from factwright.rephrasing.request import Messages, Reply, Request
 from factwright.store import content_key
 
 _TEMPERATURE = 0.7
-_REMEMBERED = 24  # A batch of replies holds the keys and values of so many passes' tokens.
+_REMEMBERED = 40  # A batch of replies holds the keys and values of so many passes' tokens.
 
 
 class LocalSource:

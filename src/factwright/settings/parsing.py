@@ -32,25 +32,31 @@ def make_settings(values: Mapping[str, Any], origin: str = "Settings", shape: Sh
     given = {key: value for key, value in flatten(values) if _is_given(key, value, origin)}
     method, schedule = str(given.get("method", "default")), str(given.get("targets.schedule"))
     chosen = METHODS.get(method, {}) | given
-    window = str(chosen.get("window"))
+    sentences = SENTENCES + _validated({"rephrase.count": chosen.get("rephrase.count", 0)}, origin).rephrase.count
+    every_key = sentences if chosen.get("solve.stacked_keys") == "all" else 0
     layered = (
         (REFERENCE_SCHEDULE if schedule == "reference" else {})
-        | (shape_defaults(shape, method, schedule, window) if shape else {})
+        | (shape_defaults(shape, method, schedule, str(chosen.get("window")), every_key) if shape else {})
         | chosen
+        | ({"solve.stacked_keys": every_key} if every_key else {})
     )
+    settings = _validated(layered, origin)
+    if settings.rephrase.count and "targets.sentences_per_step" not in layered:
+        each = -(-sentences // settings.targets.steps)
+        settings = _validated(layered | {"targets.sentences_per_step": each}, origin)
+    settings._given = given
+    return settings
+
+
+def _validated(values: Mapping[str, Any], origin: str) -> Settings:
     nested: dict[str, Any] = {}
-    for key, value in layered.items():
+    for key, value in values.items():
         section, _, name = key.rpartition(".")
         (nested.setdefault(section, {}) if section else nested)[name] = value
     try:
-        settings = Settings.model_validate(nested)
+        return Settings.model_validate(nested)
     except ValidationError as error:
         raise InputError(f"{origin}: {_explain(error.errors()[0])}.") from error
-    if settings.rephrase.count and "targets.sentences_per_step" not in layered:
-        each = -(-(SENTENCES + settings.rephrase.count) // settings.targets.steps)
-        settings = make_settings(given | {"targets.sentences_per_step": each}, origin, shape)
-    settings._given = given
-    return settings
 
 
 def fit_to_shape(settings: Settings, shape: Shape) -> Settings:

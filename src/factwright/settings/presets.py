@@ -15,7 +15,7 @@ _HISTORY = _MEMIT | {"solve.preserve": "history"}
 _FUSION: Values = {"solve.preserve": "fusion", "solve.stacked_keys": 5}
 _REPHRASE: Values = {"rephrase.count": 5}
 # TailoredKE's Eq. 4 gives each sentence a key of its own.
-_EVERY_KEY: Values = {"solve.stacked_keys": SENTENCES + 5}
+_EVERY_KEY: Values = {"solve.stacked_keys": "all"}
 _WINDOW: Values = {"window": "dynamic"}
 
 # A method is a choice on each axis of the one round loop.
@@ -82,8 +82,11 @@ PUBLISHED: dict[Shape, _Published] = {
 }
 
 
-def shape_defaults(shape: Shape, method: str, schedule: str, window: str) -> Values:
-    """The published settings of a model that has them, and scaled ones for the rest."""
+def shape_defaults(shape: Shape, method: str, schedule: str, window: str, every_key: int) -> Values:
+    """The published settings of a model that has them, and scaled ones for the rest.
+
+    `every_key` is the number of a fact's sentences if each has a key of its own, and else 0.
+    """
     known = PUBLISHED.get(shape)
     # A subject's attributes are recalled about a third of the way up.
     last = shape.depth // 3
@@ -91,8 +94,8 @@ def shape_defaults(shape: Shape, method: str, schedule: str, window: str) -> Val
     layers = [single] if method in ONE_LAYER_METHODS else list(fixed)
     if window == "dynamic":
         layers = list(range(fixed.start, min(fixed.stop + 2, shape.depth - 1)))
-    # Eleven keys of one fact outweigh the corpus far more than their average does.
-    times = 4 if _EVERY_KEY.items() <= METHODS.get(method, {}).items() else 1
+    # A fact's many keys outweigh the corpus far more than their average does. On gpt2 eleven need four times the λ.
+    times = max(-(-every_key // 3), 1)
     if known:
         return {"layers": layers, "solve.strength": times * known.strength} | (
             known.reference if schedule == "reference" else {}

@@ -83,6 +83,8 @@ class RephraseSettings(Section):
     """Make one request for all the facts whose prompts differ only in the subject."""
     attempts: Annotated[Count, Field(le=100)] = 3
     """The most requests for a fact that has too few."""
+    spare_words: Annotated[Natural, Field(le=100)] | None = None
+    """How many content words more than its prompt a rephrasing may have. If unset, 0, or 2 from an endpoint."""
     temperature: Weight | None = None
     """If unset, 0.7 for a local model, and the server's own for an endpoint."""
     seed: Annotated[Natural, Field(lt=2**62)] = 0
@@ -131,7 +133,7 @@ class SolveSettings(Section):
     preserve: Literal["corpus", "history", "fusion"] = "fusion"
     """What an update must leave alone: C0, C0 plus the earlier rounds' keys, or their spectral fusion."""
     stacked_keys: Annotated[Count, Field(le=100)] = 5
-    """m, the sentences whose keys are stacked for each fact; 1 gives MEMIT's single averaged key."""
+    """m, the sentences whose keys are stacked for each fact; 1 gives MEMIT's averaged key, and `all` each its own."""
     solver: Literal["least-squares", "null-space", "equality"] = "least-squares"
     """The closed form: MEMIT's, AlphaEdit's or ROME's."""
     spread: Literal["even", "root"] = "even"
