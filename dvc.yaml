@@ -1,5 +1,5 @@
 stages:
-  # Checks params.yaml, and fingerprints the files that it names. It takes a fraction of a second.
+  # Checks params.yaml, pins its models, fingerprints the files that it names, and takes pulled work into the store.
   stamp:
     cmd: factwright stage stamp
     always_changed: true
@@ -29,6 +29,7 @@ stages:
       - rephrase
     outs:
       - data/rephrasings.parquet
+      - data/replies
       - data/timings/rephrase.json
 
   statistics:
@@ -53,6 +54,7 @@ stages:
     params:
       - model
       - method
+      - layers
       - window
       - rephrase
       - round_size
@@ -63,20 +65,15 @@ stages:
       - guard
     outs:
       - data/rounds
-      - data/run/patch.safetensors
-      - data/run/facts.parquet
-      - data/run/rephrasings.parquet
-      - data/run/rounds.parquet
+      - data/edit
       - data/plots/rounds.csv
       - data/timings/edit.json
 
   evaluate:
     cmd: factwright stage evaluate
     deps:
-      - data/facts
+      - data/edit
       - data/statistics/text
-      - data/run/patch.safetensors
-      - data/run/rephrasings.parquet
       - data/stamps/evaluation.json
       - data/timings/rephrase.json
       - data/timings/statistics.json
@@ -84,9 +81,25 @@ stages:
     params:
       - evaluation
     outs:
+      - data/scores
+      - data/evaluation
+      - data/plots/metrics.csv
+
+  # Until it runs, data/run holds the last good model.
+  publish:
+    cmd: factwright stage publish
+    deps:
+      - data/edit
+      - data/evaluation
+    outs:
+      - data/run/patch.safetensors
+      - data/run/facts.parquet
+      - data/run/rephrasings.parquet
+      - data/run/rounds.parquet
+      - data/run/set_aside.parquet
+      - data/run/run.json
       - data/run/cases.parquet
       - data/run/retention.parquet
-      - data/plots/metrics.csv
     metrics:
       - data/run/metrics.json
 

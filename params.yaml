@@ -27,9 +27,12 @@ fusion:
 guard:
   enabled: true
   max_ratio: 1.5
+  questions: null
+  set_aside: 0
 evaluation:
   generation_facts: 0
 
 # No stage depends on these, so changing them recomputes nothing.
 hardware:
   device: auto
+  workers: 0

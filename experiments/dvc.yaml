@@ -17,7 +17,7 @@ stages:
 
   tailoredke:
     matrix:
-      experiment: [table2, table4, table5, table6, figure2]
+      experiment: [halves, table2, table4, table5, table6, figure2]
       size: [gpt2, gpt-j, llama-2]
     cmd: >-
       factwright experiment tailoredke-${item.experiment}.yaml --size ${item.size}

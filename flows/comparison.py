@@ -14,9 +14,11 @@ from factwright.evaluation.summary import Intervals, Metrics, evenly, intervals,
 from factwright.facts.record import Fact
 from factwright.facts.table import facts_table
 from factwright.files import write_json, write_table
+from factwright.flows.publishing import CASES_FILE, METRICS_FILE
 from factwright.rephrasing.table import RephrasingTotals, prompts_in, read_rephrasings, totals
 from factwright.settings.schema import EvaluationSettings
 from factwright.statistics.corpus import Text, take_tokens
+from factwright.store import Entry
 from factwright.tasks.evaluation import (
     ModelState,
     cases_task,
@@ -26,9 +28,7 @@ from factwright.tasks.evaluation import (
     perplexity_task,
     table_of,
 )
-
-METRICS_FILE = "metrics.json"
-CASES_FILE = "cases.parquet"
+from factwright.tasks.workers import ahead, together
 
 # Facts are scored in tasks of this many: the most that a killed run loses, and that an appended row rescores.
 _FACTS_PER_TASK = 500
@@ -41,6 +41,7 @@ class Report(TypedDict):
     intervals: dict[str, Intervals]
     rephrasing: RephrasingTotals | None
     prompts_left_out: int
+    set_aside: list[int]
     seconds: dict[str, float]
 
 
@@ -61,7 +62,7 @@ def compare(
     facts, left_out = without_seen(facts, prompts_in(rephrasings) + others)
     generating = {fact.row for fact in evenly([f for f in facts if f.generation_prompts], settings.generation_facts)}
     drift_text = take_tokens(iter(text), settings.drift_tokens, set())
-    unedited = _cases(before, facts, generating, settings)
+    ahead(lambda: (_case_tasks(before, facts, generating, settings), perplexity_task(before, text)))
     parts, perplexities, drifts, start = [], [], [], 0
     for state, count in after:
         parts.append(_cases(state, facts[start : start + count], generating, settings))
@@ -72,6 +73,7 @@ def compare(
         if documents := _share(drift_text, start, start + count, len(facts)):
             drifts.append((number_of(drift_task(before, state, documents)), sum(map(len, documents))))
         start += count
+    unedited = _cases(before, facts, generating, settings)
     predicted, read = (sum(tokens for _, tokens in each) for each in (perplexities, drifts))
     cases = {"before": beside_unedited(unedited, unedited), "after": beside_unedited(pl.concat(parts), unedited)}
     report = Report(
@@ -85,6 +87,7 @@ def compare(
         intervals={when: intervals(table) for when, table in cases.items()},
         rephrasing=totals(rephrasings) if len(rephrasings) else None,
         prompts_left_out=left_out,
+        set_aside=[],
         seconds={},
     )
     columns = [table.select(pl.all().name.suffix(f"_{when}")) for when, table in cases.items()]
@@ -112,18 +115,24 @@ def _share(text: Text, start: int, end: int, facts: int) -> Text:
     return text[start * len(text) // facts : end * len(text) // facts] if facts else text
 
 
+def _case_tasks(
+    state: ModelState, facts: Sequence[Fact], generating: Set[int], settings: EvaluationSettings
+) -> tuple[list[Entry], list[Entry]]:
+    def batches(facts: Sequence[Fact]) -> list[Sequence[Fact]]:
+        return [facts[start : start + _FACTS_PER_TASK] for start in range(0, len(facts), _FACTS_PER_TASK)]
+
+    chosen = [fact for fact in facts if fact.row in generating]
+    return (
+        [cases_task(state, some) for some in batches(facts) or [[]]],
+        [generation_task(state, some, settings.references) for some in batches(chosen)],
+    )
+
+
 def _cases(
     state: ModelState, facts: Sequence[Fact], generating: Set[int], settings: EvaluationSettings
 ) -> pl.DataFrame:
-    starts = range(0, max(len(facts), 1), _FACTS_PER_TASK)
-    scores = pl.concat(table_of(cases_task(state, facts[start : start + _FACTS_PER_TASK])) for start in starts)
-    chosen = [fact for fact in facts if fact.row in generating]
-    generation = pl.concat(
-        [pl.DataFrame(schema=GENERATION_SCHEMA)]
-        + [
-            table_of(generation_task(state, chosen[start : start + _FACTS_PER_TASK], settings.references))
-            for start in range(0, len(chosen), _FACTS_PER_TASK)
-        ]
-    )
+    scored, generated = together(lambda: _case_tasks(state, facts, generating, settings))
+    scores = pl.concat(map(table_of, scored))
+    generation = pl.concat([pl.DataFrame(schema=GENERATION_SCHEMA), *map(table_of, generated)])
     rows = pl.Series("row", [fact.row for fact in facts], pl.Int64)
     return scores.with_columns(rows).join(generation, "row", "left", maintain_order="left").drop("row")

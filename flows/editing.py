@@ -6,15 +6,15 @@ from pathlib import Path
 
 from prefect import flow
 
-from factwright.editing.guard import objection
-from factwright.flows.outputs import write_facts, write_rounds
+from factwright.editing.guard import Objection
+from factwright.flows.attempts import Attempt, Trial
+from factwright.flows.outputs import Journal
 from factwright.flows.preparation import Inputs, prepare
 from factwright.progress import progress
 from factwright.settings.schema import Settings
 from factwright.store import Entry
-from factwright.tasks.editing import round_of, round_task, targets_of, targets_task
-from factwright.tasks.evaluation import ModelState, number_of, perplexity_task
-from factwright.tasks.statistics import text_of
+from factwright.tasks.editing import targets_task
+from factwright.tasks.workers import ahead
 
 
 @dataclass
@@ -22,59 +22,59 @@ class EditOutcome:
     entries: dict[str, Entry] = field(default_factory=dict)
     """All that the rounds computed, by a name such as `0001/targets`."""
     stopped: str | None = None
-    """The guard's message, if it refused a round."""
+    """The guard's message, if it stopped the run."""
 
 
 @flow
 def edit_rounds(settings: Settings, inputs: Inputs, out: Path) -> EditOutcome:
-    """Leaves in `out` the patch of the rounds that the guard let through, and a row for each round tried."""
-    prepared, guard_text = prepare(settings, inputs), text_of(inputs.statistics.text, "guard")
-    editor, model, facts = prepared.editor, prepared.editor.model, prepared.facts
-    previous, baseline = model.state_key, perplexity_task(ModelState.unedited(model), guard_text)
-    unedited = number_of(baseline)
-    outcome = EditOutcome({"prefixes": prepared.prefixes, "0000/guard": baseline})
-    rows, updates, windows = [], [], []
+    """Leaves in `out` the patch of the rounds that the guard let through, and a row for each try."""
+    prepared = prepare(settings, inputs)
+    editor, trial = prepared.editor, Trial(prepared)
+    journal, previous = Journal(prepared, trial.unedited), editor.model.state_key
+    outcome = EditOutcome({"prefixes": prepared.prefixes, "0000/guard": trial.baseline})
+    size = settings.round_size
+    rounds = {start: prepared.edits[start : start + size] for start in range(0, len(prepared.edits), size)}
+    if settings.targets.model == "unedited":
+        ahead(lambda: [targets_task(editor, previous, edits) for edits in rounds.values()])
 
-    with progress("Editing", len(facts), "facts") as bar:
-        for number, start in enumerate(range(0, len(facts), settings.round_size), start=1):
+    with progress("Editing", len(prepared.edits), "facts") as bar:
+        for start, edits in rounds.items():
             began = time.perf_counter()
-            edits = prepared.edits[start : start + settings.round_size]
-            search = targets_task(editor, previous, edits)
-            solution = round_task(editor, previous, edits, [search], inputs.statistics.moments)
-            targets, solved, previous = targets_of(search), round_of(solution, editor.layers), solution.key
-            state = ModelState.after_round(model, editor.weights_after(solved), previous, settings.solve.restraint)
-            guard = perplexity_task(state, guard_text)
-            perplexity = number_of(guard)
-            cause = objection(state.weights, perplexity, unedited, settings)
-            if cause is None:
-                editor.commit(solved)
-                updates.append(solved.updates)
-                windows.append(editor.windows(targets))
-            steps = {"targets": search, "solve": solution, "guard": guard}
-            outcome.entries |= {f"{number:04}/{name}": entry for name, entry in steps.items()}
-            rows.append(
-                {
-                    "round": number,
-                    "facts": len(edits),
-                    "total_facts": start + len(edits),
-                    "committed": cause is None,
-                    "target_loss": targets.losses.mean().item(),
-                    "guard_perplexity": perplexity,
-                    "perplexity_ratio": perplexity / unedited,
-                    "drops": [{"layer": layer} | vars(drop) for layer, drop in solved.drops.items()],
-                    "seconds": time.perf_counter() - began,
-                    "key": solution.key,
-                }
-            )
-            if cause:
-                outcome.stopped = (
-                    f"Round {number} (rows {facts[start].row} to {facts[start + len(edits) - 1].row} of "
-                    f"{settings.facts.source}) was not committed: {cause} {out} holds the model as it stood before "
-                    f"that round, with {start} facts."
-                )
+            search, places = targets_task(editor, previous, edits), list(range(len(edits)))
+            # A round goes on without the facts that are set aside, so later rounds keep their facts and targets.
+            while places and not outcome.stopped:
+                attempt, solved = trial.attempt(previous, search, start, places)
+                name = f"{journal.next_round:04}" + (f"/refused-{len(journal.aside)}" if attempt.objection else "")
+                outcome.entries |= {f"{name}/{step}": entry for step, entry in attempt.entries.items()}
+                journal.add(attempt, solved, time.perf_counter() - began)
+                if not attempt.objection:
+                    editor.commit(solved)
+                    previous = attempt.entries["solve"].key
+                    break
+                if attempt.blamed and len(journal.aside) + len(attempt.blamed) <= settings.guard.set_aside:
+                    journal.set_aside(attempt.blamed, attempt.objection.cause)
+                    places = [place for place in places if prepared.facts[start + place] not in attempt.blamed]
+                else:
+                    outcome.stopped = _refusal(attempt, attempt.objection, journal, settings)
+                began = time.perf_counter()
+            if outcome.stopped:
                 break
             bar.update(len(edits))
 
-    write_facts(out, prepared, windows)
-    write_rounds(out, prepared, rows, updates)
+    journal.write(out)
     return outcome
+
+
+def _refusal(attempt: Attempt, objection: Objection, journal: Journal, settings: Settings) -> str:
+    said = (
+        f"Round {journal.next_round} (rows {attempt.facts[0].row} to {attempt.facts[-1].row} of "
+        f"{settings.facts.source}) was not committed: {objection.cause}. "
+    )
+    if not attempt.blamed:
+        return f"{said}No single fact did much of that. To go on, {objection.remedy}."
+    named = "; ".join(f"row {fact.row} ({fact.edit.prompt!r} → {fact.edit.target!r})" for fact in attempt.blamed[:20])
+    return (
+        f"{said}The damage came from {named}. To go on, correct or delete what is named, or have it left out and "
+        f"listed by raising guard.set_aside to {len(journal.aside) + len(attempt.blamed)} or more. "
+        f"Or else {objection.remedy}."
+    )

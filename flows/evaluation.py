@@ -11,20 +11,20 @@ from prefect import flow
 from factwright.editing.patch import PATCH_FILE, Patch
 from factwright.evaluation.summary import evenly
 from factwright.facts.record import Fact
+from factwright.facts.table import FACTS_FILE, read_facts_table
 from factwright.files import write_table
-from factwright.flows.comparison import CASES_FILE, METRICS_FILE, Report, compare, round_numbers, write_comparison
+from factwright.flows.comparison import Report, compare, round_numbers, write_comparison
+from factwright.flows.publishing import SET_ASIDE_FILE
 from factwright.flows.timing import timed
 from factwright.model.language_model import LanguageModel
 from factwright.rephrasing.table import read_rephrasings
 from factwright.settings.schema import Settings
 from factwright.store import Entry
 from factwright.tasks.evaluation import ModelState, cases_task, table_of
-from factwright.tasks.facts import facts_of
 from factwright.tasks.models import base_model
 from factwright.tasks.statistics import text_of
 
 RETENTION_FILE = "retention.parquet"
-EVALUATION_FILES = (METRICS_FILE, CASES_FILE, RETENTION_FILE)
 
 _RETENTION_SCHEMA = pl.Schema(
     {
@@ -38,12 +38,12 @@ _RETENTION_SCHEMA = pl.Schema(
 
 
 @flow
-def evaluate(settings: Settings, run: Path, facts: Entry, text: Entry, seconds: dict[str, float]) -> Report:
-    """Writes the figures beside the patch in `run`. `seconds` are the earlier stages'."""
+def evaluate(settings: Settings, run: Path, text: Entry, seconds: dict[str, float], out: Path) -> Report:
+    """Writes to `out` the figures of the patch in `run`. `seconds` are the earlier stages'."""
     seconds = dict(seconds)
     with timed(seconds, "evaluate"):
         model, patch = base_model(settings), Patch.load(run / PATCH_FILE)
-        written = facts_of(facts)[: sum(patch.header.round_sizes)]
+        written = read_facts_table(run / FACTS_FILE)
         report, cases = compare(
             ModelState.unedited(model),
             [(ModelState.patched(model, patch), len(written))],
@@ -52,8 +52,9 @@ def evaluate(settings: Settings, run: Path, facts: Entry, text: Entry, seconds: 
             text_of(text, "perplexity"),
             settings.evaluation,
         )
-        write_table(run / RETENTION_FILE, _retention(model, patch, written, settings.evaluation.retention_facts))
-    write_comparison(run, report, cases, seconds, patch.header.round_sizes)
+        report["set_aside"] = pl.read_parquet(run / SET_ASIDE_FILE, glob=False)["row"].to_list()
+        write_table(out / RETENTION_FILE, _retention(model, patch, written, settings.evaluation.retention_facts))
+    write_comparison(out, report, cases, seconds, patch.header.round_sizes)
     return report
 
 

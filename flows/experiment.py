@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,17 +16,18 @@ from factwright.experiments.plots import markdown, plot_curves, plot_metrics, pl
 from factwright.experiments.spectra import history_spectra
 from factwright.facts.reading import read_facts
 from factwright.files import write_table
-from factwright.flows.comparison import METRICS_FILE
 from factwright.flows.editing import edit_rounds
 from factwright.flows.facts import load_facts
+from factwright.flows.publishing import METRICS_FILE, STOPPED
 from factwright.flows.rephrasing import rephrase_facts
 from factwright.flows.run import checked, gather_inputs, run_edit
-from factwright.flows.server import prefect_api
+from factwright.flows.session import session
 from factwright.progress import progress
 from factwright.rephrasing.table import REPHRASINGS_FILE, read_rephrasings
 from factwright.settings.parsing import given_values, make_settings
 from factwright.tasks.editing import round_of
 from factwright.tasks.statistics import moments_of
+from factwright.tasks.workers import in_turn
 
 
 def run_experiment(plan: Plan, out: Path) -> str:
@@ -34,16 +36,13 @@ def run_experiment(plan: Plan, out: Path) -> str:
         read_facts(row.settings.facts)
         fit_to_model(row.settings)
     tables = []
-    with prefect_api(), progress(plan.title, len(plan.rows), "runs") as bar:
-        rows = _on_equal_terms(plan.rows, out)
+    with session(plan.rows[0].settings.hardware), progress(plan.title, len(plan.rows), "runs") as bar:
+        rows, jobs = _on_equal_terms([_in_one_process(row) for row in plan.rows], out), []
         for number, (row, previous) in enumerate(zip(rows, [None, *rows], strict=False), start=1):
-            folder = out / "runs" / f"{number:02}"
-            if plan.spectra:
-                table = _spectra(row, folder)
-            else:
-                table = _metrics(
-                    row, folder, with_unedited=not previous or previous.settings.facts != row.settings.facts
-                )
+            folder = out.absolute() / "runs" / f"{number:02}"
+            first = not previous or previous.settings.facts != row.settings.facts
+            jobs.append(partial(_spectra, row, folder) if plan.spectra else partial(_metrics, row, folder, first))
+        for row, table in zip(rows, in_turn("row", jobs), strict=True):
             tables.append(table.insert_column(0, pl.lit(row.data).alias("data")))
             bar.update()
     table = pl.concat(tables, how="vertical_relaxed")
@@ -61,6 +60,12 @@ def run_experiment(plan: Plan, out: Path) -> str:
             row=pl.when(row="Unedited").then(pl.format("Unedited, {} facts", "facts")).otherwise(named)
         )
     return markdown(table, plan.metrics)
+
+
+def _in_one_process(row: Row) -> Row:
+    """Workers take whole rows, so a row has none of its own."""
+    alone = {"hardware.workers": None, "hardware.cluster": None}
+    return replace(row, settings=make_settings(given_values(row.settings) | alone))
 
 
 def _on_equal_terms(rows: Sequence[Row], out: Path) -> list[Row]:
@@ -84,7 +89,7 @@ def _metrics(row: Row, folder: Path, with_unedited: bool) -> pl.DataFrame:
     try:
         run_edit(row.settings, folder)
     except GuardStopError:  # The rounds before the stop are written and scored.
-        stopped = True
+        stopped, folder = True, folder / STOPPED if (folder / STOPPED).exists() else folder
     report = json.loads((folder / METRICS_FILE).read_bytes())
     name = f"{row.name} (stopped at {report['facts']} facts)" if stopped else row.name
     counts = {

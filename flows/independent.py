@@ -11,10 +11,10 @@ from factwright.flows.preparation import Inputs, prepare
 from factwright.flows.timing import timed
 from factwright.progress import progress
 from factwright.settings.schema import Settings
-from factwright.store import Entry
 from factwright.tasks.editing import round_of, round_task, targets_of, targets_task
 from factwright.tasks.evaluation import ModelState
 from factwright.tasks.statistics import text_of
+from factwright.tasks.workers import together
 
 # Targets are searched so many at a time, whatever the rounds' size, so that rounds of every size share them.
 _SEARCHED = 100
@@ -27,20 +27,24 @@ def edit_independently(settings: Settings, inputs: Inputs, out: Path, seconds: d
     with timed(seconds, "edit"):
         prepared = prepare(settings, inputs)
         editor, model, edits = prepared.editor, prepared.editor.model, prepared.edits
-        searches: list[Entry] = []
+        searches = together(
+            lambda: [
+                targets_task(editor, model.state_key, edits[start : start + _SEARCHED])
+                for start in range(0, len(edits), _SEARCHED)
+            ]
+        )
         solutions, sizes = [], []
         with progress("Editing", len(edits), "facts") as bar:
             for start in range(0, len(edits), settings.round_size):
                 some = edits[start : start + settings.round_size]
-                while (searched := len(searches) * _SEARCHED) < start + len(some):
-                    searches.append(targets_task(editor, model.state_key, edits[searched : searched + _SEARCHED]))
-                first, skipped = divmod(start, _SEARCHED)
+                (first, skipped), last = divmod(start, _SEARCHED), -(-(start + len(some)) // _SEARCHED)
+                places = range(skipped, skipped + len(some))
                 solutions.append(
-                    round_task(editor, model.state_key, some, searches[first:], inputs.statistics.moments, skipped)
+                    round_task(editor, model.state_key, some, searches[first:last], inputs.statistics.moments, places)
                 )
                 sizes.append(len(some))
                 bar.update(len(some))
-        write_facts(out, prepared, [editor.windows(targets_of(search)) for search in searches])
+        write_facts(out, prepared, prepared.facts, [editor.windows(targets_of(search)) for search in searches])
 
     def states() -> Iterator[ModelState]:
         with progress("Scoring", len(solutions), "rounds") as bar:

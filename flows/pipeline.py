@@ -5,115 +5,144 @@ imports its own flow alone, because each is a process and the first needs no tor
 """
 
 import json
+import shutil
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import polars as pl
-
 from factwright.errors import GuardStopError, InputError
-from factwright.files import check_writable, write_json, write_table
-from factwright.flows.server import prefect_api
+from factwright.files import check_writable, visible_files, write_json, write_table
 from factwright.flows.timing import timed
-from factwright.rephrasing.table import read_rephrasings, rephrasings_table
+from factwright.pins import Pins
 from factwright.settings.schema import Settings
-from factwright.store import Entry, store_folder
+from factwright.store import Entry, copy_entries, recording, store_folder
 
 if TYPE_CHECKING:
     from factwright.flows.comparison import Report
 
 FACTS = Path("data/facts")
 REPHRASINGS = Path("data/rephrasings.parquet")
+REPLIES = Path("data/replies")
 TEXT = Path("data/statistics/text")
 MOMENTS = Path("data/statistics/moments")
 ROUNDS = Path("data/rounds")
+EDIT = Path("data/edit")
+SCORES = Path("data/scores")
+EVALUATION = Path("data/evaluation")
 RUN = Path("data/run")
 PLOTS = Path("data/plots")  # DVC plots CSV and cannot read parquet.
 TIMINGS = Path("data/timings")
 
 
 def run_stage(name: str, settings: Settings) -> "Report | None":
-    """The last stage gives the run's figures."""
+    """The stage that scores gives the run's figures."""
     check_writable(store_folder())
+    settings = Pins(Path()).apply(settings)
     if name == "evaluate":
         return _evaluate(settings)
-    {"facts": _facts, "rephrase": _rephrase, "statistics": _statistics, "edit": _edit}[name](settings)
+    stages = {"facts": _facts, "rephrase": _rephrase, "statistics": _statistics, "edit": _edit, "publish": _publish}
+    stages[name](settings)
     return None
 
 
 def _facts(settings: Settings) -> None:
     from factwright.flows.facts import load_facts
+    from factwright.flows.session import session
 
-    with prefect_api():
+    with session():
         load_facts(settings).copy_to(FACTS)
 
 
 def _rephrase(settings: Settings) -> None:
+    from factwright.rephrasing.table import read_rephrasings, rephrasings_table
+
     seconds: dict[str, float] = {}
     table = rephrasings_table([])
+    REPLIES.mkdir(exist_ok=True)
     if settings.rephrase.count:
         from factwright.flows.rephrasing import rephrase_facts
+        from factwright.flows.session import session
 
-        with prefect_api(), timed(seconds, "rephrase"):
+        with session(), timed(seconds, "rephrase"), recording() as used:
             table = read_rephrasings(rephrase_facts(settings, Entry.open(FACTS)))
+            copy_entries(used, REPLIES)
     write_table(REPHRASINGS, table)
     write_json(TIMINGS / "rephrase.json", seconds)
 
 
 def _statistics(settings: Settings) -> None:
+    """Unless the layers are given, those of every method, so that no teammate's choice of method needs more."""
     from factwright.editing.checks import fit_to_model
+    from factwright.flows.session import session
     from factwright.flows.statistics import key_statistics
+    from factwright.model.loading import load_config
+    from factwright.model.structure import shape_of
+    from factwright.settings.parsing import given_values
+    from factwright.settings.presets import default_layers
 
     settings = fit_to_model(settings)
+    chosen = "layers" in given_values(settings) or settings.corpus.moments
+    layers = settings.layers if chosen else default_layers(shape_of(load_config(settings.model)))
     seconds: dict[str, float] = {}
-    with prefect_api(), timed(seconds, "statistics"):
-        statistics = key_statistics(settings)
+    with session(settings.hardware), timed(seconds, "statistics"):
+        statistics = key_statistics(settings, layers)
         statistics.text.copy_to(TEXT)
-        statistics.moments.copy_to(MOMENTS)
+        for layer, entry in statistics.moments.items():
+            entry.copy_to(MOMENTS / str(layer))
     write_json(TIMINGS / "statistics.json", seconds)
 
 
 def _edit(settings: Settings) -> None:
+    import polars as pl
+
     from factwright.editing.checks import check_facts, fit_to_model
     from factwright.flows.editing import edit_rounds
     from factwright.flows.outputs import ROUNDS_FILE
     from factwright.flows.preparation import Inputs
+    from factwright.flows.session import session
     from factwright.flows.statistics import Statistics
     from factwright.tasks.facts import facts_of
     from factwright.tasks.models import base_model
     from factwright.tasks.statistics import moments_entry
 
-    facts, statistics = Entry.open(FACTS), Statistics(Entry.open(TEXT), Entry.open(MOMENTS))
-    settings = fit_to_model(settings)
+    settings, facts, text = fit_to_model(settings), Entry.open(FACTS), Entry.open(TEXT)
     model = base_model(settings)
     check_facts(model, facts_of(facts), settings)
-    # DVC cannot see that a branch on the hub has moved.
-    if statistics.moments.key != moments_entry(model, statistics.text, settings).key:
-        raise InputError(
-            f"{MOMENTS} was computed for other weights or layers than {settings.model.name} has now. "
-            "Set model.revision to the commit it was made for, or run `dvc repro --force statistics`."
-        )
+    for layer in settings.layers:
+        found = Entry.described(MOMENTS / str(layer))
+        if not found or found.key != moments_entry(model, text, settings.corpus, layer).key:
+            raise InputError(
+                f"{MOMENTS} was not computed for layer {layer} of {settings.model.name} as it is now. "
+                "Run `dvc repro --force statistics`."
+            )
+    statistics = Statistics(text, {layer: Entry.open(MOMENTS / str(layer)) for layer in settings.layers})
     seconds: dict[str, float] = {}
-    with prefect_api(), timed(seconds, "edit"):
-        outcome = edit_rounds(settings, Inputs(facts, REPHRASINGS, statistics), RUN)
+    with session(settings.hardware), timed(seconds, "edit"):
+        outcome = edit_rounds(settings, Inputs(facts, REPHRASINGS, statistics), EDIT)
         for name, entry in outcome.entries.items():
             entry.copy_to(ROUNDS / name)
     write_json(TIMINGS / "edit.json", seconds)
-    write_table(
-        PLOTS / "rounds.csv",
-        pl.read_parquet(RUN / ROUNDS_FILE).select("total_facts", "perplexity_ratio", "target_loss"),
-    )
+    rounds = pl.read_parquet(EDIT / ROUNDS_FILE).filter("committed")
+    write_table(PLOTS / "rounds.csv", rounds.select("total_facts", "perplexity_ratio", "target_loss"))
     if outcome.stopped:
-        raise GuardStopError(outcome.stopped)
+        kept = f" {RUN} keeps the model of the run before." if RUN.exists() else ""
+        raise GuardStopError(
+            f"{outcome.stopped}{kept} {EDIT} holds the model as it stood before that round, with "
+            f"{rounds['facts'].sum()} facts."
+        )
 
 
 def _evaluate(settings: Settings) -> "Report":
+    import polars as pl
+
     from factwright.flows.evaluation import evaluate
+    from factwright.flows.session import session
 
     seconds: dict[str, float] = {}
     for stage in ("statistics", "rephrase", "edit"):
         seconds |= json.loads((TIMINGS / f"{stage}.json").read_bytes())
-    with prefect_api():
-        report = evaluate(settings, RUN, Entry.open(FACTS), Entry.open(TEXT), seconds)
+    with session(settings.hardware), recording() as used:
+        report = evaluate(settings, EDIT, Entry.open(TEXT), seconds, EVALUATION)
+        copy_entries(used, SCORES)
     rows = [
         {"metric": f"{metric}, {when}", "percent": figures[metric]}
         for metric in report["before"]
@@ -122,3 +151,10 @@ def _evaluate(settings: Settings) -> "Report":
     ]
     write_table(PLOTS / "metrics.csv", pl.DataFrame(rows).drop_nulls())
     return report
+
+
+def _publish(_: Settings) -> None:
+    """A stage of its own, so that DVC removes the last good model only once the next is finished."""
+    RUN.mkdir(exist_ok=True)
+    for file in (*visible_files(EDIT), *visible_files(EVALUATION)):
+        shutil.copyfile(file, RUN / file.name)

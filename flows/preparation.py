@@ -1,11 +1,11 @@
 """What a run's rounds start from, whether they build on each other or not."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import polars as pl
 
-from factwright.editing.checks import check_facts
+from factwright.editing.checks import check_rephrasings
 from factwright.editing.rounds import RoundEditor, edits_of
 from factwright.facts.record import Edit, Fact
 from factwright.flows.statistics import Statistics
@@ -29,6 +29,7 @@ class Inputs:
 
 @dataclass(frozen=True)
 class Prepared:
+    inputs: Inputs
     editor: RoundEditor
     prefixes: Entry
     facts: list[Fact]
@@ -40,11 +41,7 @@ def prepare(settings: Settings, inputs: Inputs) -> Prepared:
     model, facts = base_model(settings), facts_of(inputs.facts)
     rephrasings = read_rephrasings(inputs.rephrasings) if inputs.rephrasings else rephrasings_table([])
     edits = edits_of(facts, rephrasings["rephrasings"].to_list(), settings)
-    check_facts(
-        model,
-        [replace(f, rephrasings=e.rephrasings) for f, e in zip(facts, edits, strict=True) if e.rephrasings],
-        settings,
-    )
+    check_rephrasings(model, zip(facts, (edit.rephrasings for edit in edits), strict=True), settings)
     prefixes = prefixes_task(model, settings)
     editor = RoundEditor(model, settings, moments_of(inputs.statistics.moments), prefixes_of(prefixes))
-    return Prepared(editor, prefixes, facts, edits, rephrasings)
+    return Prepared(inputs, editor, prefixes, facts, edits, rephrasings)

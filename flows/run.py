@@ -7,7 +7,7 @@ from pathlib import Path
 from prefect import flow
 
 from factwright.editing.checks import check_facts, fit_to_model
-from factwright.editing.patch import PATCH_FILE
+from factwright.editing.patch import PATCH_FILE, Patch
 from factwright.errors import GuardStopError, InputError
 from factwright.facts.reading import read_facts
 from factwright.facts.record import Fact
@@ -18,13 +18,16 @@ from factwright.flows.evaluation import evaluate
 from factwright.flows.facts import load_facts
 from factwright.flows.independent import edit_independently
 from factwright.flows.preparation import Inputs
+from factwright.flows.publishing import STOPPED, drafting, publish
 from factwright.flows.rephrasing import rephrase_facts
-from factwright.flows.server import prefect_api
+from factwright.flows.session import session
 from factwright.flows.statistics import key_statistics
 from factwright.flows.timing import timed
+from factwright.pins import Pins
 from factwright.settings.schema import Settings
-from factwright.store import store_folder
+from factwright.store import recording, store_folder
 from factwright.tasks.models import base_model, release_model
+from factwright.upkeep import list_entries
 
 
 def run_edit(settings: Settings, out: Path | str) -> Report:
@@ -32,21 +35,43 @@ def run_edit(settings: Settings, out: Path | str) -> Report:
 
     Raises InputError before any long work, and GuardStopError once the last good round is written and scored.
     """
-    if settings.rounds == "independent" and (Path(out) / PATCH_FILE).exists():
+    out, facts = Path(out), read_facts(settings.facts)
+    if settings.rounds == "independent" and (out / PATCH_FILE).exists():
         raise InputError(f"{out} holds a patch, which independent rounds would not replace. Choose another --out.")
-    with checked(settings, read_facts(settings.facts), Path(out)) as settings:
-        return whole_run(settings, Path(out))
+    pins = Pins(out)
+    with checked(pins.apply(settings), facts, out) as settings, drafting(out) as draft:
+        pins.save()
+        with recording() as used:
+            report, stopped = whole_run(settings, draft)
+        list_entries(draft, used)
+        home = out / STOPPED if stopped and _holds_more(out, draft) else out
+        publish(draft, home)
+    if stopped:
+        kept = f" {out} keeps the model of the run before." if home != out else ""
+        raise GuardStopError(
+            f"{stopped}{kept} {home} holds the model as it stood before that round, with {report['facts']} facts."
+        )
+    return report
+
+
+def _holds_more(out: Path, draft: Path) -> bool:
+    """Whether the patch in `out` has a round that the draft's lacks."""
+    try:
+        earlier = Patch.load(out / PATCH_FILE).header.round_keys
+    except InputError:
+        return (out / PATCH_FILE).exists()
+    return earlier != Patch.load(draft / PATCH_FILE).header.round_keys[: len(earlier)]
 
 
 @contextmanager
 def checked(settings: Settings, facts: Sequence[Fact], out: Path) -> Iterator[Settings]:
-    """Check all that can be checked, and give the model's settings with the model loaded and Prefect ready."""
+    """Check all that can be checked, and give the model's settings with the model loaded and a session open."""
     check_writable(out)
     check_writable(store_folder())
     settings = fit_to_model(settings)
     try:
         check_facts(base_model(settings), facts, settings)
-        with prefect_api():
+        with session(settings.hardware):
             yield settings
     finally:
         release_model()
@@ -59,18 +84,16 @@ def gather_inputs(settings: Settings, seconds: dict[str, float]) -> Inputs:
     with timed(seconds, "rephrase"):
         rephrasings = rephrase_facts(settings, facts) if settings.rephrase.count else None
     with timed(seconds, "statistics"):
-        return Inputs(facts, rephrasings, key_statistics(settings))
+        return Inputs(facts, rephrasings, key_statistics(settings, settings.layers))
 
 
 @flow(name="factwright")
-def whole_run(settings: Settings, out: Path) -> Report:
+def whole_run(settings: Settings, out: Path) -> tuple[Report, str | None]:
+    """The figures, and the guard's message if it stopped the run."""
     seconds: dict[str, float] = {}
     inputs = gather_inputs(settings, seconds)
     if settings.rounds == "independent":
-        return edit_independently(settings, inputs, out, seconds)
+        return edit_independently(settings, inputs, out, seconds), None
     with timed(seconds, "edit"):
         outcome = edit_rounds(settings, inputs, out)
-    report = evaluate(settings, out, inputs.facts, inputs.statistics.text, seconds)
-    if outcome.stopped:
-        raise GuardStopError(outcome.stopped)
-    return report
+    return evaluate(settings, out, inputs.statistics.text, seconds, out), outcome.stopped

@@ -1,11 +1,14 @@
 """A Prefect API for the length of a run, so that nobody has to start one."""
 
 import logging
+import os
 import secrets
 import socket
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from contextvars import copy_context
+from typing import Any
 
 import uvicorn
 from filelock import FileLock
@@ -13,7 +16,7 @@ from prefect.events.worker import EventsWorker
 from prefect.logging.handlers import APILogWorker
 from prefect.settings import get_current_settings, temporary_settings
 
-from factwright.errors import FactwrightError
+from factwright.errors import FactwrightError, InputError
 
 
 @contextmanager
@@ -26,31 +29,42 @@ def prefect_api() -> Iterator[None]:
     with ExitStack() as stack:
         stack.enter_context(_quiet_console())
         if not get_current_settings().api.url:
-            stack.enter_context(_private_server())
+            stack.enter_context(loopback_server(new_password()))
         yield
 
 
+def new_password() -> str:
+    return f"factwright:{secrets.token_urlsafe()}"
+
+
 @contextmanager
-def _private_server() -> Iterator[None]:
+def loopback_server(password: str, port: int = 0, standing: bool = False) -> Iterator[str]:
+    """Gives its address. A standing server also fires schedules and shows Prefect's UI."""
     from prefect.server.api.server import create_app  # Two seconds, which a configured server saves.
 
-    password = f"factwright:{secrets.token_urlsafe()}"
-    with (
-        socket.create_server(("127.0.0.1", 0)) as listener,
-        temporary_settings(
-            {
-                "api.url": f"http://127.0.0.1:{listener.getsockname()[1]}/api",
-                "api.auth_string": password,
-                "server.api.auth_string": password,
-                # Automations are a standing server's job, and polling for them takes time from the run.
-                "server.services.triggers.enabled": False,
-            }
-        ) as settings,
-    ):
+    with ExitStack() as stack:
+        try:
+            listener = stack.enter_context(socket.create_server(("127.0.0.1", port)))
+        except OSError as error:
+            raise InputError(
+                f"Cannot serve Prefect on port {port}: {os.strerror(error.errno or 0)}. Choose another --port, or "
+                "set PREFECT_API_URL to the server that is there."
+            ) from error
+        address = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        changes: dict[Any, object] = {
+            "api.url": f"{address}/api",
+            "api.auth_string": password,
+            "server.api.auth_string": password,
+            "server.ui.api_url": f"{address}/api",
+            "server.ui.static_directory": str(get_current_settings().home / "ui"),
+            # Automations are a standing server's job, and polling for them takes time from the run.
+            "server.services.triggers.enabled": standing,
+        }
+        settings = stack.enter_context(temporary_settings(changes))
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Or each reply waits 40 ms for an ACK.
-        app = create_app(settings, ephemeral=True, ignore_cache=True)
+        app = create_app(settings, ephemeral=not standing, ignore_cache=True)
         server = uvicorn.Server(uvicorn.Config(app, log_config=None, access_log=False))
-        thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
+        thread = threading.Thread(target=copy_context().run, args=(server.run, [listener]), daemon=True)
         # Starting migrates Prefect's database, which two processes must not do at once.
         with FileLock(settings.home / "factwright.lock"):
             thread.start()
@@ -62,7 +76,7 @@ def _private_server() -> Iterator[None]:
                         "Set PREFECT_HOME to a new, writable folder."
                     )
         try:
-            yield
+            yield address
         finally:
             EventsWorker.drain_all()
             APILogWorker.drain_all()

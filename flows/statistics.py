@@ -1,5 +1,6 @@
 """The flow that computes K0, and sets aside the texts that judge an edit."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from prefect import flow
@@ -13,11 +14,11 @@ from factwright.tasks.statistics import moments_task, text_task
 @dataclass(frozen=True)
 class Statistics:
     text: Entry
-    moments: Entry
+    moments: dict[int, Entry]
 
 
 @flow
-def key_statistics(settings: Settings) -> Statistics:
+def key_statistics(settings: Settings, layers: Sequence[int]) -> Statistics:
     model = base_model(settings)
     text = text_task(model, settings.corpus)
-    return Statistics(text, moments_task(model, text, settings))
+    return Statistics(text, moments_task(model, text, settings.corpus, layers))

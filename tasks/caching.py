@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from prefect import task
-from prefect.cache_policies import CachePolicy
+from prefect.cache_policies import NO_CACHE, CachePolicy
 from prefect.context import TaskRunContext
 from prefect.settings import get_current_settings
 
-from factwright.store import Entry
+from factwright.store import Entry, content_key
+from factwright.tasks.workers import left_to_worker
 
 
 class StoreKey(CachePolicy):
@@ -20,29 +21,31 @@ class StoreKey(CachePolicy):
         self, task_ctx: TaskRunContext, inputs: dict[str, Any], flow_parameters: dict[str, Any], **_: Any
     ) -> str:
         entry: Entry = inputs["entry"]
-        key = f"factwright-{entry.kind}-{entry.key}"
+        # With the folder, since one Prefect home may serve several stores.
+        key = f"factwright-{entry.kind}-{entry.key}-{content_key(str(entry.folder))[:8]}"
         record = _records_folder() / key
         if not (_is_json_record(record) and entry.is_whole()):
             record.unlink(missing_ok=True)
         return key
 
 
-def stored(entry: Entry, write: Callable[[Path], None]) -> Entry:
-    """Run `write` on the entry's folder as a Prefect task, unless that has been done."""
+def stored(entry: Entry, write: Callable[[Path], object]) -> Entry:
+    """Run `write` on the entry's folder as a Prefect task, unless that has been done or a worker does it."""
 
-    @task(
-        name=entry.kind,
-        task_run_name=f"{entry.kind}-{entry.key[:8]}",
-        cache_policy=StoreKey(),
-        persist_result=True,
-        result_serializer="json",
-        result_storage=_records_folder(),
-    )
     def build(entry: Entry) -> str:
         entry.build(write)
         return entry.key
 
-    build(entry)
+    step = task(name=entry.kind, task_run_name=f"{entry.kind}-{entry.key[:8]}", cache_policy=NO_CACHE)(build)
+    if not left_to_worker(step, entry):
+        with entry.lock():  # Prefect does not write its record in one step, and another run may be reading it.
+            step.with_options(
+                cache_policy=StoreKey(),
+                persist_result=True,
+                result_serializer="json",
+                result_storage=_records_folder(),
+            )(entry)
+        entry.note_use()
     return entry
 
 

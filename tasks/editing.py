@@ -1,7 +1,7 @@
 """The steps of a round. A round's key hashes its facts, the recipe and the key of the round before."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import astuple
 from pathlib import Path
 
@@ -53,7 +53,8 @@ def targets_task(editor: RoundEditor, previous: str, edits: Sequence[Edit]) -> E
         settings.model_dump(exclude={"schedule"}),
         [astuple(edit) for edit in edits],
     )
-    return stored(entry, lambda folder: save_file(editor.targets(edits).tensors(), folder / _TARGETS_FILE))
+    search = editor.search()
+    return stored(entry, lambda folder: save_file(search(edits).tensors(), folder / _TARGETS_FILE))
 
 
 def targets_of(entry: Entry) -> Targets:
@@ -65,27 +66,29 @@ def round_task(
     previous: str,
     edits: Sequence[Edit],
     targets: Sequence[Entry],
-    moments: Entry,
-    skipped: int = 0,
+    moments: Mapping[int, Entry],
+    places: Sequence[int],
 ) -> Entry:
-    """The edits' targets are those of the entries in `targets`, after the first `skipped`."""
+    """The edits' targets are those at `places` among all that the entries in `targets` hold."""
     solve, fusion = editor.settings.solve, editor.settings.fusion
 
     def write(folder: Path) -> None:
-        found = Targets.joined([targets_of(entry) for entry in targets])
-        solved = editor.solve(edits, found.select(slice(skipped, skipped + len(edits))))
+        solved = editor.solve(edits, Targets.joined([targets_of(entry) for entry in targets]).select(list(places)))
         save_file(update_tensors(solved.updates), folder / _UPDATE_FILE)
-        save_file(
-            {f"keys.{layer}": keys.cpu().contiguous() for layer, keys in solved.keys.items()},
-            folder / _KEYS_FILE,
-        )
+        # With no history to rebuild, a fact's mean key is all that is kept, for the spectra.
+        keys = {
+            f"keys.{layer}": (keys.mean(1, keepdim=True) if solve.preserve == "corpus" else keys).cpu().contiguous()
+            for layer, keys in solved.keys.items()
+        }
+        save_file(keys, folder / _KEYS_FILE)
         write_json(folder / _DROPS_FILE, {layer: vars(drop) for layer, drop in solved.drops.items()})
 
     # PRUNE acts only on the finished model, so its rounds are those of the method without it.
     unpruned = solve.model_dump() | {"restraint": solve.restraint == "rect"}
     recipe = unpruned, fusion.model_dump() if solve.preserve == "fusion" else None, editor.prefixes
-    facts = [entry.key for entry in targets], skipped, len(edits)
-    return stored(Entry.keyed("round", previous, facts, moments.key, recipe), write)
+    facts = [entry.key for entry in targets], list(places)
+    statistics = [moments[layer].key for layer in editor.layers]
+    return stored(Entry.keyed("round", previous, facts, statistics, recipe), write)
 
 
 def round_of(entry: Entry, layers: Sequence[int]) -> Round:

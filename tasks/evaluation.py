@@ -51,7 +51,7 @@ class ModelState:
 
 
 def perplexity_task(state: ModelState, text: Text) -> Entry:
-    return _measured(state, "perplexity", text, lambda model: pl.DataFrame({"perplexity": perplexity(model, text)}))
+    return measured(state, "perplexity", text, lambda model: pl.DataFrame({"perplexity": perplexity(model, text)}))
 
 
 def drift_task(before: ModelState, after: ModelState, text: Text) -> Entry:
@@ -62,13 +62,13 @@ def drift_task(before: ModelState, after: ModelState, text: Text) -> Entry:
 
 
 def cases_task(state: ModelState, facts: Sequence[Fact]) -> Entry:
-    return _measured(state, "cases", [astuple(fact) for fact in facts], lambda model: score_cases(model, facts))
+    return measured(state, "cases", [astuple(fact) for fact in facts], lambda model: score_cases(model, facts))
 
 
 def generation_task(state: ModelState, facts: Sequence[Fact], references: str | None) -> Entry:
     sources = [source_key(str(file)) for file in reference_files(references)] if references else None
     inputs = sources, [(fact.row, fact.generation_prompts, fact.topic) for fact in facts]
-    return _measured(
+    return measured(
         state,
         "generation",
         inputs,
@@ -84,7 +84,7 @@ def number_of(entry: Entry) -> float:
     return float(table_of(entry).item())
 
 
-def _measured(state: ModelState, kind: str, inputs: object, measure: Callable[[LanguageModel], pl.DataFrame]) -> Entry:
+def measured(state: ModelState, kind: str, inputs: object, measure: Callable[[LanguageModel], pl.DataFrame]) -> Entry:
     def write(folder: Path) -> None:
         with state.loaded() as model:
             measure(model).write_parquet(folder / f"{kind}.parquet")

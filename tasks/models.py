@@ -6,9 +6,9 @@ from factwright.model.language_model import LanguageModel
 from factwright.model.loading import load_model
 from factwright.settings.schema import Settings
 
-_loaded = lru_cache(maxsize=1)(load_model)
-release_model = _loaded.cache_clear
+loaded = lru_cache(maxsize=1)(load_model)
+release_model = loaded.cache_clear
 
 
 def base_model(settings: Settings) -> LanguageModel:
-    return _loaded(settings.model, settings.hardware)
+    return loaded(settings.model, settings.hardware)

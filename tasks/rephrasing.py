@@ -1,5 +1,6 @@
 """The table of rephrasings. Each reply behind it is an entry of its own, kept as it arrives."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import astuple
 from functools import partial
@@ -7,6 +8,7 @@ from pathlib import Path
 
 from factwright.errors import InputError
 from factwright.facts.record import Fact
+from factwright.files import write_json
 from factwright.model.language_model import LanguageModel
 from factwright.model.loading import load_model
 from factwright.rephrasing.gathering import rephrase, spare_words
@@ -15,9 +17,11 @@ from factwright.rephrasing.request import Source
 from factwright.rephrasing.table import REPHRASINGS_FILE, rephrasings_table
 from factwright.settings.presets import REPHRASING_MODEL
 from factwright.settings.schema import ModelSettings, Settings
-from factwright.store import REVISIONS, Entry
+from factwright.store import REVISIONS, Entry, recording
 from factwright.tasks.caching import stored
 from factwright.tasks.models import base_model
+
+_REPLIES_FILE = "replies.json"
 
 
 def rephrasings_task(settings: Settings, facts: Sequence[Fact]) -> Entry:
@@ -32,9 +36,15 @@ def rephrasings_task(settings: Settings, facts: Sequence[Fact]) -> Entry:
     )
 
     def write(folder: Path) -> None:
-        rephrasings_table(rephrase(facts, source, settings.rephrase)).write_parquet(folder / REPHRASINGS_FILE)
+        with recording() as replies:
+            rephrasings_table(rephrase(facts, source, settings.rephrase)).write_parquet(folder / REPHRASINGS_FILE)
+        write_json(folder / _REPLIES_FILE, sorted(reply.key for reply in replies))
 
-    return stored(entry, write)
+    # The replies are in use for as long as the table is: they spare the next, longer table their requests.
+    for key in json.loads((stored(entry, write).folder / _REPLIES_FILE).read_bytes()):
+        if (reply := Entry.in_store("reply", key)).is_whole():
+            reply.note_use()
+    return entry
 
 
 def _source(settings: Settings) -> Source:
@@ -48,7 +58,8 @@ def _source(settings: Settings) -> Source:
 def _local_model(settings: Settings) -> LanguageModel:
     if settings.rephrase.model == "self":
         return base_model(settings)
+    writer = ModelSettings(name=settings.rephrase.model or REPHRASING_MODEL, revision=settings.rephrase.revision)
     try:
-        return load_model(ModelSettings(name=settings.rephrase.model or REPHRASING_MODEL), settings.hardware)
+        return load_model(writer, settings.hardware)
     except InputError as error:
         raise InputError(f"rephrase.model: {error} A server's model also needs rephrase.endpoint.") from error

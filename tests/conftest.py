@@ -8,6 +8,7 @@ from pathlib import Path
 # Before Prefect is imported: tests touch neither the user's Prefect database nor the user's server.
 _PREFECT_HOME = tempfile.TemporaryDirectory()
 os.environ |= {"PREFECT_HOME": _PREFECT_HOME.name, "DO_NOT_TRACK": "1", "DVC_NO_ANALYTICS": "1"}
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 for _name in ("PREFECT_API_URL", "OPENAI_API_KEY"):
     os.environ.pop(_name, None)
 if _workers := os.environ.get("PYTEST_XDIST_WORKER_COUNT"):  # torch's threads spin when they outnumber the cores.

@@ -163,5 +163,5 @@ def test_targets_see_earlier_rounds_only_when_asked(tiny, sample_facts, model, m
     ],
 )
 def test_the_guard(weight, perplexity, enabled, cause):
-    found = objection({0: torch.tensor([weight])}, perplexity, 10.0, make_settings({"guard.enabled": enabled}))
-    assert found is None if cause is None else cause in found and "solve.strength" in found
+    found = objection({0: torch.tensor([weight])}, perplexity, 10.0, [], make_settings({"guard.enabled": enabled}))
+    assert found is None if cause is None else cause in found.cause and "solve.strength" in found.remedy

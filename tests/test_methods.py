@@ -21,8 +21,8 @@ def editor_for():
     moments, prefixes = key_moments(model, text["statistics"], [2, 3, 4]), sample_prefixes(model, 5, seed=0)
 
     def editor_for(method):
-        # The fewest layers that each needs: PMET's shares take three and a window two.
-        layers = [2, 3, 4] if method == "pmet" else [3, 4] if "window" in METHODS[method] else [4]
+        # One layer is quicker, but PMET's shares and the choice of a window need all three.
+        layers = [2, 3, 4] if method == "pmet" or "window" in METHODS[method] else [4]
         values = {"method": method, "layers": layers}
         settings = make_settings(values, shape=shape_of(model.network.config))
         return RoundEditor(model, settings, {layer: moments[layer] for layer in settings.layers}, prefixes)

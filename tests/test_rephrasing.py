@@ -35,6 +35,7 @@ def fact(row, subject, target="Peru", **fields):
         ("Mali lies near Niger in St. Louis.", "adds a name or a number"),
         ("Mali isn't in St. Louis.", "negates the fact"),
         ("Mali " + "truly " * 30 + "lies in St. Louis.", "is too long"),
+        ("Mali, a famous town, lies in St. Louis.", "says more than the prompt"),
         ("Mali: St. Louis.", "is the subject alone"),
         ("MALI, is a country in St. Louis!", "echoes the prompt"),
         ("Mali  sits in: St. Louis.", "is a duplicate"),
@@ -42,13 +43,13 @@ def fact(row, subject, target="Peru", **fields):
 )
 def test_each_line_is_checked(line, outcome):
     result = Rephrased(1, MALI, own=False, wanted=5, prompts=["Mali sits in"])
-    result.offer(line, MALI)
+    result.offer(line, MALI, spare_words=2 if "famous" not in line else 1)
     assert result.prompts[1:] + [reason for _, reason in result.rejected] == [outcome]
 
 
 def test_an_article_for_one_answer_is_not_put_before_another_name():
     result = Rephrased(2, fact(2, "Oslo").edit, own=False, wanted=5)
-    result.offer("Lyon lies in the Bahamas.", fact(1, "Lyon", "Bahamas").edit)
+    result.offer("Lyon lies in the Bahamas.", fact(1, "Lyon", "Bahamas").edit, spare_words=1)
     assert result.prompts == ["Oslo lies in"]
 
 
@@ -60,7 +61,7 @@ def test_lists_are_read_in_any_style():
 def test_facts_that_share_a_prompt_share_a_request_and_are_checked_apart():
     facts = [fact(1, "Lyon"), fact(2, "Oslo", "island"), fact(3, "Bern", "town"), fact(4, "Riga", relation="P17")]
     source = Scripted(lambda _: ["{} is a", "{} is a town of"])
-    results = rephrase(facts, source, RephraseSettings(count=2, attempts=1))
+    results = rephrase(facts, source, RephraseSettings(count=2, attempts=1, spare_words=2))
     assert source.asked == [1, 4]
     assert [result.prompts for result in results[1:3]] == [["Oslo is an", "Oslo is a town of"], ["Bern is a"]]
     assert totals(rephrasings_table(results)) == {
@@ -70,12 +71,12 @@ def test_facts_that_share_a_prompt_share_a_request_and_are_checked_apart():
         "input_tokens": 22,
         "output_tokens": 14,
     }
-    rephrase(facts, source, RephraseSettings(count=2, attempts=1, share=False))
+    rephrase(facts, source, RephraseSettings(count=2, attempts=1, share=False, spare_words=2))
     assert source.asked == [1, 4, 2, 3]
 
 
 def test_a_short_fact_is_asked_again_and_later_rows_change_no_earlier_one():
-    source, settings = Scripted(lambda request: FRAMES[request.seed :][:1]), RephraseSettings(count=2)
+    source, settings = Scripted(lambda request: FRAMES[request.seed :][:1]), RephraseSettings(count=2, spare_words=2)
     (alone,) = rephrase([fact(1, "Lyon")], source, settings)
     first, second = rephrase([fact(1, "Lyon"), fact(2, "Oslo", "tied")], source, settings)
     assert first.prompts == alone.prompts == ["They say that Lyon goes with", "Lyon is tied to"]
@@ -125,6 +126,6 @@ def test_a_small_instruct_model_rephrases():
         Fact(n, Edit(f"Lyon {words}", "Lyon", 0, "Peru"))
         for n, words in enumerate(["is located in", "is a city in", "belongs to"])
     ]
-    results = rephrase(facts, source, RephraseSettings(count=5, attempts=1))
+    results = rephrase(facts, source, RephraseSettings(count=5, attempts=1, spare_words=2))
     assert sum(len(result.prompts) for result in results) >= 3
     assert all(0 < result.output_tokens < result.input_tokens for result in results)

@@ -10,12 +10,15 @@ from functools import partial
 
 import pytest
 
+from factwright.editing.blame import blame
+from factwright.editing.guard import answered
 from factwright.editing.rounds import RoundEditor
 from factwright.editing.sentences import sample_prefixes
 from factwright.evaluation.cases import score_cases
 from factwright.evaluation.drift import kl_drift
 from factwright.evaluation.generation import score_generation
-from factwright.evaluation.likelihood import perplexity
+from factwright.evaluation.likelihood import as_continuations, perplexity
+from factwright.facts.questions import Question
 from factwright.facts.table import facts_table
 from factwright.model.sampling import complete
 from factwright.rephrasing.gathering import rephrase
@@ -31,13 +34,15 @@ from tests.rewording import Scripted
 RECORDED = {
     "facts": (2, 5496),
     "reply": (1, 2976),
-    "rephrasings": (1, 2210),
+    "rephrasings": (2, 2210),
     "text": (1, 3160.0),
     "moments": (1, 13.168),
     "prefixes": (1, 143540.0),
     "targets": (1, 5.9169),
-    "round": (1, 0.22343),
+    "round": (2, 0.22343),
     "perplexity": (1, 527.14),
+    "answers": (1, 0),
+    "blame": (1, 3),
     "cases": (2, 139.0),
     "generation": (1, 599.72),
     "drift": (1, 0.0038822),
@@ -52,7 +57,7 @@ def test_no_step_has_changed_without_a_new_revision(tiny_folder, sample_facts):
     editor = RoundEditor(model, settings, moments, sample_prefixes(model, 5, 0))
     for edits in ([fact.edit for fact in facts[:4]], [fact.edit for fact in facts[4:]]):
         targets = editor.targets(edits)
-        editor.commit(editor.solve(edits, targets))
+        editor.commit(solved := editor.solve(edits, targets))
 
     @contextmanager
     def edited():
@@ -62,13 +67,17 @@ def test_no_step_has_changed_without_a_new_revision(tiny_folder, sample_facts):
     found = {
         "facts": len(facts_table(facts).write_json()),
         "reply": sum(complete(model, [[5, 6]], 1, [8], [0], temperature=0.7, lines=2)[0]),
-        "rephrasings": len(rephrasings_table(rephrase(facts, Scripted(), RephraseSettings(count=3))).write_json()),
+        "rephrasings": len(
+            rephrasings_table(rephrase(facts, Scripted(), RephraseSettings(count=3, spare_words=2))).write_json()
+        ),
         "text": sum(map(sum, text["guard"])),
         "moments": moments[1].norm().item(),
         "prefixes": sum(map(ord, "".join(editor.prefixes))),
         "targets": targets.states.norm().item(),
         "round": (editor.weights[1] - model.mlps[1].weight).norm().item(),
         "perplexity": perplexity(model, text["guard"]),
+        "answers": sum(answered(model, [Question(fact.row, fact.edit.prompt, fact.old_answer) for fact in facts])),
+        "blame": sum(2**place for place in blame(editor, solved, targets, as_continuations(text["guard"]))),
         "cases": score_cases(model, sample_facts[:50]).drop("choices").mean().sum_horizontal().item(),
         "generation": score_generation(model, [replace(facts[0], generation_prompts=("So",))], None)["fluency"].item(),
         "drift": kl_drift(partial(nullcontext, model), edited, text["guard"]),

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import os
 import shutil
 import time
 from pathlib import Path
@@ -16,51 +17,15 @@ from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from factwright.editing.patch import Patch
-from factwright.errors import GuardStopError, InputError
+from factwright.errors import InputError
 from factwright.export import export_model
-from factwright.flows.run import run_edit
 from factwright.flows.scoring import run_evaluation
-from factwright.flows.server import prefect_api
 from factwright.inspection.lens import inspect_fact
 from factwright.inspection.views import draw, table
-from factwright.settings.parsing import make_settings
-from factwright.store import Entry
 from tests import plain_scoring
 from tests.rewording import completion, handler, reworded
+from tests.running import SMALL, run, same_tensors, server  # noqa: F401
 from tests.tiny import SAMPLE, sample_records, save_tiny
-
-SMALL = {
-    "facts": {"source": str(SAMPLE), "limit": 9},
-    "corpus": {"guard_tokens": 128, "perplexity_tokens": 128},
-    "round_size": 3,
-    "solve": {"strength": 20},
-    "guard": {"enabled": False},
-}
-
-
-@pytest.fixture(scope="module", autouse=True)
-def server():
-    with prefect_api():
-        yield
-
-
-@pytest.fixture
-def run(tiny_folder, tmp_path, monkeypatch):
-    """Run an edit, and give the kinds of the tasks that Prefect did not find in its cache."""
-    build, built = Entry.build, []
-    monkeypatch.setattr(Entry, "build", lambda entry, write: (built.append(entry.kind), build(entry, write)))
-
-    def run(changes=None, out="run"):
-        built.clear()
-        run_edit(make_settings(SMALL | {"model.name": str(tiny_folder)} | (changes or {})), tmp_path / out)
-        return {kind: built.count(kind) for kind in built}
-
-    return run
-
-
-def same_tensors(first, second):
-    first, second = load_file(first), load_file(second)
-    return first.keys() == second.keys() and all(torch.equal(first[name], second[name]) for name in first)
 
 
 def test_a_run_writes_its_files(run, tmp_path):
@@ -73,7 +38,11 @@ def test_a_run_writes_its_files(run, tmp_path):
     assert list(report["seconds"]) == ["statistics", "rephrase", "edit", "evaluate"]
     assert report["after"]["perplexity"] != report["before"]["perplexity"]
     cases, rounds = (pl.read_parquet(tmp_path / f"run/{name}.parquet") for name in ("cases", "rounds"))
-    files = [*tmp_path.glob("run/*"), *tmp_path.glob("store/*/*/*")]
+    record = json.loads((tmp_path / "run/run.json").read_bytes())
+    assert record["inputs"]["weights"] == Patch.load(tmp_path / "run/patch.safetensors").header.base_fingerprint
+    assert (record["versions"]["torch"], record["recipe"]["round_size"]) == (torch.__version__, 3)
+    assert set(record["seeds"]) == {"corpus.seed", "rephrase.seed", "contexts.seed"}
+    files = [*tmp_path.glob("run/[!.]*"), *tmp_path.glob("store/*/*/*")]
     assert len({path.stat().st_mode for path in files}) == 1
     assert cases["round"].to_list() == [1, 1, 1, 2, 2, 2, 3, 3, 3]
     assert cases["efficacy_after"].mean() == report["after"]["efficacy"]
@@ -86,7 +55,7 @@ def test_a_run_writes_its_files(run, tmp_path):
 
 def test_a_change_recomputes_only_what_depends_on_it(run, tiny_folder, tmp_path, facts_file, monkeypatch):
     monkeypatch.setitem(SMALL, "evaluation.retention_facts", 0)
-    assert run()["moments"] == 1
+    assert run()["moments"] == 2 + 2  # Layers and shards.
     assert run() == {}
     moved = shutil.copytree(tiny_folder, tmp_path / "moved")
     assert run({"model.name": str(moved), "hardware.batch_tokens": 99, "guard.max_ratio": 9}) == {}
@@ -98,7 +67,13 @@ def test_a_change_recomputes_only_what_depends_on_it(run, tiny_folder, tmp_path,
     records[4]["requested_rewrite"]["target_new"]["str"] = "Atlantis"
     built = run({"facts.source": str(facts_file(records))})
     assert (built["targets"], built["round"]) == (1, 2)
-    assert run({"model.name": str(save_tiny(moved, seed=1))})["moments"] == 1
+    del records[1]
+    built = run({"facts.source": str(facts_file(records))})
+    monkeypatch.setenv("FACTWRIGHT_CACHE", str(tmp_path / "another store"))
+    assert run({"facts.source": str(facts_file(records))}, "never had it")["round"] == built["round"] == 3
+    assert same_tensors(tmp_path / "run/patch.safetensors", tmp_path / "never had it/patch.safetensors")
+    assert "moments" not in run({"method": "rome"})
+    assert run({"model.name": str(save_tiny(moved, seed=1))})["moments"] == 4
 
 
 def test_an_interrupted_run_goes_on_to_the_same_bits(run, tmp_path, monkeypatch):
@@ -118,7 +93,7 @@ def test_a_hit_counts_only_while_the_entry_is_whole(run, store):
     run()
     next(store.glob("moments/*/moments.safetensors")).write_bytes(b"cut short")
     shutil.rmtree(next(store.glob("round/*/")))
-    assert run() == {"moments": 1, "round": 1}
+    assert run() == {"moments": 1 + 2, "round": 1}
 
 
 def test_a_record_that_asks_for_pickle_is_not_read(run, store):
@@ -126,7 +101,7 @@ def test_a_record_that_asks_for_pickle_is_not_read(run, store):
 
     run()
     key = next(store.glob("moments/*/")).name
-    path = get_current_settings().results.local_storage_path / f"factwright-moments-{key}"
+    path = max(get_current_settings().results.local_storage_path.glob(f"*-{key}-*"), key=os.path.getmtime)
     record = json.loads(path.read_bytes())
     record["metadata"]["serializer"] = {"type": "pickle"}
     record["result"] = base64.b64encode(b"no pickle").decode()
@@ -147,29 +122,6 @@ def test_prefect_shows_cached_tasks_and_lets_no_stranger_in(run):
             time.sleep(0.1)
     assert "Cached" in states
     assert httpx.post(f"{get_current_settings().api.url}/flow_runs/filter").status_code == 401
-
-
-def test_the_guard_keeps_the_last_good_round(run, tmp_path, monkeypatch):
-    # A random model has no perplexity to lose, so the damage is scripted: unedited, then each round.
-    perplexities = iter([10.0, 14.0, 16.0, 20.0])
-    monkeypatch.setattr("factwright.tasks.evaluation.perplexity", lambda *_: next(perplexities, 30.0))
-    run(out="watched")
-    assert pl.read_parquet(tmp_path / "watched/rounds.parquet")["perplexity_ratio"].to_list() == [1.4, 1.6, 2]
-    with pytest.raises(GuardStopError, match=r"Round 2 \(rows 4 to 6 .*perplexity.*solve.strength"):
-        run({"guard.enabled": True})
-    assert pl.read_parquet(tmp_path / "run/rounds.parquet")["committed"].to_list() == [True, False]
-    assert json.loads((tmp_path / "run/metrics.json").read_bytes())["facts"] == 3
-    export_model(tmp_path / "run", tmp_path / "stopped")
-    export_model(tmp_path / "watched", tmp_path / "first", last_round=1)
-    assert same_tensors(tmp_path / "stopped/model.safetensors", tmp_path / "first/model.safetensors")
-
-
-def test_non_finite_weights_stop_even_an_unguarded_run(run, tmp_path, monkeypatch):
-    monkeypatch.setattr("factwright.solvers.layer.fuse", lambda corpus, *_: (corpus * torch.nan, None))
-    with pytest.raises(GuardStopError, match=r"Round 1 .*non-finite"):
-        run()
-    report = json.loads((tmp_path / "run/metrics.json").read_bytes())
-    assert (report["facts"], report["after"]) == (0, report["before"])
 
 
 @pytest.mark.parametrize(
@@ -221,7 +173,8 @@ def test_evaluate_gives_a_runs_figures_from_its_patch_and_from_its_checkpoint(ru
 
 def test_imported_statistics_give_the_same_patch_and_another_layers_are_refused(run, tmp_path, store):
     run(out="computed")
-    moments, folder = load_file(next(store.glob("moments/*/moments.safetensors"))), tmp_path / "npz"
+    moments = dict(pair for path in store.glob("moments/*/moments.safetensors") for pair in load_file(path).items())
+    folder = tmp_path / "npz"
     folder.mkdir()
 
     def save(layer, moment):
@@ -288,7 +241,7 @@ def test_tailoredke_through_an_endpoint_leaves_its_key_nowhere(run, tmp_path, se
     assert key not in "".join(capfd.readouterr())
 
     facts, patch = pl.read_parquet(tmp_path / "run/facts.parquet"), Patch.load(tmp_path / "run/patch.safetensors")
-    for layer in (0, 1, 2):
+    for layer in (0, 1):
         inside = facts.filter(pl.col("first_layer") <= layer, pl.col("last_layer") >= layer)
         assert sum(len(updates[layer].inputs) for updates in patch.rounds) == len(inside)
     assert run_evaluation(str(tmp_path / "run"), {}, tmp_path / "scores")["after"] == report["after"]

@@ -36,7 +36,9 @@ def test_defaults_follow_the_model_and_given_values_win():
     published = fitted(llama3, "targets.schedule=reference", "solve.strength=2000")
     assert (published.targets.rate, published.targets.steps, published.solve.strength) == (0.1, 24, 2000)
     tailored = fitted(gpt2, "method=tailoredke")
-    assert (tailored.layers, tailored.solve.strength) == ((2, 3, 4, 5, 6), 8000)
+    assert (tailored.layers, tailored.solve.strength) == ((2, 3, 4), 6000)
+    more = fitted(gpt2, "method=tailoredke", "rephrase.count=20").solve
+    assert (more.stacked_keys, more.strength) == (26, 14000)
     assert fitted(Shape("phi", 24, 768, 6144)).solve.strength == 4000
 
 

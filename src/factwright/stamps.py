@@ -6,45 +6,62 @@ be installed anywhere. This runs at every `dvc repro`, so it imports nothing hea
 
 from pathlib import Path
 
+from factwright import __version__
 from factwright.errors import InputError
 from factwright.files import write_json
+from factwright.pins import Pins
 from factwright.settings.presets import ONE_LAYER_METHODS
 from factwright.settings.schema import Settings
 from factwright.store import REVISIONS, source_key
+from factwright.upkeep import adopt, store_in_use
 
-STAMPS = Path("data/stamps")
+DATA = Path("data")
 
 
-def write_stamps(settings: Settings) -> None:
+def first_stage(settings: Settings) -> None:
+    """DVC deletes a stage's outputs before it runs, so what they hold goes into the store first."""
+    if settings.rounds == "independent":
+        raise InputError("params.yaml: independent rounds leave no model to version. Run them with `factwright edit`.")
+    pins = Pins(Path())
+    _write_stamps(pins.apply(settings))
+    pins.save()
+    with store_in_use():
+        adopt(DATA)
+
+
+def _write_stamps(settings: Settings) -> None:
     def stamp(name: str, kinds: list[str], *sources: str | None, **more: object) -> None:
         content = {
+            "version": __version__,  # A release may have other defaults.
             "revisions": {kind: REVISIONS[kind] for kind in kinds},
             "sources": [source and source_key(source) for source in sources],
         } | more
-        write_json(STAMPS / f"{name}.json", content)
+        write_json(DATA / "stamps" / f"{name}.json", content)
 
-    if settings.rounds == "independent":
-        raise InputError("params.yaml: independent rounds leave no model to version. Run them with `factwright edit`.")
-    rephrase = settings.rephrase
-    writer = settings.model.name if rephrase.model == "self" else None if rephrase.endpoint else rephrase.model
-    stamp("rephrasings", ["reply", "rephrasings"], writer, count=rephrase.count, revision=settings.model.revision)
+    model, corpus, rephrase = settings.model, settings.corpus, settings.rephrase
+    writer, commit = (model.name, model.revision) if rephrase.model == "self" else (rephrase.model, rephrase.revision)
     stamp("facts", ["facts"], settings.facts.source)
-    # Of the method, the statistics depend only on how it chooses its layers.
     stamp(
-        "statistics",
-        ["text", "moments"],
-        settings.model.name,
-        settings.corpus.source,
-        settings.corpus.heldout,
-        settings.corpus.moments,
-        one_layer=settings.method in ONE_LAYER_METHODS,
-        window=settings.window,
+        "rephrasings",
+        ["reply", "rephrasings"],
+        None if rephrase.endpoint else writer,
+        count=rephrase.count,
+        commit=commit,
     )
-    stamp("rounds", ["prefixes", "targets", "round", "perplexity"], settings.model.name)
+    sources = model.name, corpus.source, corpus.heldout, corpus.moments
+    # Imported statistics are of the method's own layers, and computed ones of every method's.
+    one_layer = corpus.moments and settings.method in ONE_LAYER_METHODS
+    stamp("statistics", ["text", "moments"], *sources, commit=model.revision, one_layer=one_layer)
+    stamp(
+        "rounds",
+        ["prefixes", "targets", "round", "perplexity", "answers", "blame"],
+        model.name,
+        settings.guard.questions,
+        commit=model.revision,
+    )
     stamp(
         "evaluation",
         ["perplexity", "cases", "generation", "drift"],
-        settings.model.name,
         settings.evaluation.references,
         settings.evaluation.exclude,
     )

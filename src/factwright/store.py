@@ -3,12 +3,15 @@
 import hashlib
 import json
 import os
+import re
 import shutil
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from filelock import FileLock
+from filelock import BaseFileLock, FileLock
 from platformdirs import user_cache_path
 
 from factwright.errors import InputError
@@ -28,12 +31,28 @@ REVISIONS = {
     "moments": 1,
     "prefixes": 1,
     "targets": 1,
-    "round": 1,
+    "round": 2,
     "perplexity": 1,
+    "answers": 1,
+    "blame": 1,
     "cases": 2,
     "generation": 1,
     "drift": 1,
 }
+
+
+_recordings: ContextVar[tuple[set["Entry"], ...]] = ContextVar("recordings", default=())
+
+
+@contextmanager
+def recording() -> Iterator[set["Entry"]]:
+    """The entries that the block uses, whether it builds them or finds them."""
+    used: set[Entry] = set()
+    token = _recordings.set((*_recordings.get(), used))
+    try:
+        yield used
+    finally:
+        _recordings.reset(token)
 
 
 def store_folder() -> Path:
@@ -75,22 +94,32 @@ class Entry:
     @classmethod
     def keyed(cls, kind: str, *inputs: object) -> "Entry":
         """The place in the store for the result of a step on these inputs."""
-        key = content_key(FORMAT_VERSION, kind, REVISIONS[kind], *inputs)
+        return cls.in_store(kind, content_key(FORMAT_VERSION, kind, REVISIONS[kind], *inputs))
+
+    @classmethod
+    def in_store(cls, kind: str, key: str) -> "Entry":
+        # Both may come from a teammate's file, and they make a path.
+        if not re.fullmatch(r"[a-z]+ [0-9a-f]{32}", f"{kind} {key}"):
+            raise ValueError(f"{kind}/{key} names no entry")
         return cls(kind, key, store_folder() / kind / key)
+
+    @classmethod
+    def described(cls, folder: Path) -> "Entry | None":
+        """What the folder's manifest says that it holds, unchecked."""
+        try:
+            manifest = json.loads((folder / MANIFEST).read_bytes())
+            return replace(cls.in_store(manifest["kind"], manifest["key"]), folder=folder)
+        except (OSError, ValueError, KeyError, TypeError):
+            return None
 
     @classmethod
     def open(cls, folder: Path) -> "Entry":
         """A copy outside the store, such as a DVC output."""
-        problem = InputError(
-            f"{folder} is missing or damaged. Run `dvc checkout` to restore it, or `dvc repro` to rebuild it."
-        )
-        try:
-            manifest = json.loads((folder / MANIFEST).read_bytes())
-            entry = cls(manifest["kind"], manifest["key"], folder)
-        except (OSError, ValueError, KeyError) as error:
-            raise problem from error
-        if not entry.is_whole():
-            raise problem
+        entry = cls.described(folder)
+        if not (entry and entry.is_whole()):
+            raise InputError(
+                f"{folder} is missing or damaged. Run `dvc checkout` to restore it, or `dvc repro` to rebuild it."
+            )
         return entry
 
     def is_whole(self) -> bool:
@@ -99,20 +128,34 @@ class Entry:
         except (OSError, ValueError):
             return False
 
-    def build(self, write: Callable[[Path], None]) -> None:
-        """Have `write` fill the folder, unless it is already whole or another process gets there first."""
+    def lock(self) -> BaseFileLock:
+        """The system lets it go when its process ends, however that ends."""
         self.folder.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(self.folder.with_suffix(".lock")):
+        return FileLock(self.folder.with_suffix(".lock"), is_singleton=True)
+
+    def build(self, write: Callable[[Path], object]) -> None:
+        """Have `write` fill the folder, unless it is already whole or another process gets there first."""
+        with self.lock():
             if self.is_whole():
                 return
             partial = self.folder.with_suffix(".partial")
             for leftover in (partial, self.folder):
                 shutil.rmtree(leftover, ignore_errors=True)
             partial.mkdir()
-            write(partial)
-            share_like_folder(partial)
-            write_json(partial / MANIFEST, self._manifest(partial))
-            partial.rename(self.folder)
+            try:
+                write(partial)
+                share_like_folder(partial)
+                write_json(partial / MANIFEST, self._manifest(partial))
+                partial.rename(self.folder)
+            finally:
+                shutil.rmtree(partial, ignore_errors=True)
+
+    def note_use(self) -> None:
+        """The folder's date is that of its last use, by which it is pruned."""
+        with suppress(OSError):  # It may be another user's.
+            os.utime(self.folder)
+        for used in _recordings.get():
+            used.add(self)
 
     def copy_to(self, folder: Path) -> None:
         shutil.rmtree(folder, ignore_errors=True)
@@ -121,3 +164,9 @@ class Entry:
     def _manifest(self, folder: Path) -> dict[str, object]:
         files = {file.name: file_digest(file) for file in visible_files(folder) if file.name != MANIFEST}
         return {"format_version": FORMAT_VERSION, "kind": self.kind, "key": self.key, "sha256": files}
+
+
+def copy_entries(entries: Iterable[Entry], folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    for entry in entries:
+        entry.copy_to(folder / entry.kind / entry.key)

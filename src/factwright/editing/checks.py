@@ -1,16 +1,18 @@
 """What can be known to fail before any long work."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from factwright.editing.guard import answered, question_texts
 from factwright.errors import InputError
 from factwright.evaluation.cases import questions
 from factwright.evaluation.references import reference_files
+from factwright.facts.questions import read_questions
 from factwright.facts.record import Fact
 from factwright.model.language_model import LanguageModel
 from factwright.model.loading import load_config
 from factwright.model.structure import shape_of
-from factwright.model.tokens import encode_answers
+from factwright.model.tokens import Continuation, encode_answers
 from factwright.rephrasing.table import read_rephrasings
 from factwright.settings.parsing import fit_to_shape
 from factwright.settings.presets import NAMED_CORPORA
@@ -32,6 +34,8 @@ def fit_to_model(settings: Settings) -> Settings:
             corpus_files(source)
     if settings.evaluation.exclude:
         read_rephrasings(Path(settings.evaluation.exclude))
+    if settings.guard.questions:
+        read_questions(settings.guard.questions)
     shape = shape_of(load_config(settings.model))
     settings = fit_to_shape(settings, shape)
     # After the last block no attention is left to carry the subject's state to the answer.
@@ -49,23 +53,46 @@ def fit_to_model(settings: Settings) -> Settings:
 
 
 def check_facts(model: LanguageModel, facts: Sequence[Fact], settings: Settings) -> None:
-    """Every sentence of every fact must fit the model."""
-    prefixes = settings.contexts.prefixes
-    room = _PREFIX_ROOM if prefixes is None else max(map(len, model.tokenize(["", *prefixes])["input_ids"]))
+    """Every sentence of every fact must fit the model, and it must know the answers that the guard is to keep."""
+    check_rephrasings(model, [(fact, (fact.edit.prompt, *fact.rephrasings)) for fact in facts], settings)
     for fact in facts:
-        written = encode_answers(
-            model, [(prompt, fact.edit.target) for prompt in (fact.edit.prompt, *fact.rephrasings)]
-        )
-        asked = encode_answers(model, questions(fact))
-        where = f"{settings.facts.source}, row {fact.row}"
-        longest = max(*(len(text.inputs) + room for text in written), *(len(text.inputs) for text in asked))
-        if longest > model.max_length:
-            raise InputError(
-                f"{where}: a prompt with its prefix and answer takes {longest} tokens, and the model reads "
-                f"{model.max_length} at most. Shorten it."
-            )
-        if len(written[0].prompt) < 2:
+        where, asked = f"{settings.facts.source}, row {fact.row}", encode_answers(model, questions(fact))
+        _check_length(model, asked, 0, where)
+        if len(asked[0].prompt) < 2:
             raise InputError(
                 f"{where}: the prompt {fact.edit.prompt!r} is a single token, which cannot carry an edit. "
                 "Add the words that lead to the answer."
             )
+    if settings.guard.enabled and settings.guard.questions:
+        _check_questions(model, settings.guard.questions)
+
+
+def check_rephrasings(model: LanguageModel, wordings: Iterable[tuple[Fact, Sequence[str]]], settings: Settings) -> None:
+    """The prompts through which a fact is written must fit the model after a prefix."""
+    prefixes = settings.contexts.prefixes
+    room = _PREFIX_ROOM if prefixes is None else max(map(len, model.tokenize(["", *prefixes])["input_ids"]))
+    for fact, prompts in wordings:
+        if prompts:
+            texts = encode_answers(model, [(prompt, fact.edit.target) for prompt in prompts])
+            _check_length(model, texts, room, f"{settings.facts.source}, row {fact.row}")
+
+
+def _check_questions(model: LanguageModel, source: str) -> None:
+    asked = read_questions(source)
+    for question, text in zip(asked, question_texts(model, asked), strict=True):
+        _check_length(model, [text], 0, f"{source}, row {question.row}")
+    if wrong := [question for question, right in zip(asked, answered(model, asked), strict=True) if not right]:
+        first, others = wrong[0], ", ".join(str(question.row) for question in wrong[1:21])
+        raise InputError(
+            f"{source}, row {first.row}: the unedited model does not answer {first.prompt!r} with {first.answer!r}, "
+            "so the guard cannot keep that answer. Reword the question or take it out."
+            + (f" Other such rows: {others}." if others else "")
+        )
+
+
+def _check_length(model: LanguageModel, texts: Sequence[Continuation], room: int, where: str) -> None:
+    if (longest := max(len(text.inputs) for text in texts) + room) > model.max_length:
+        raise InputError(
+            f"{where}: a prompt with its prefix and answer takes {longest} tokens, and the model reads "
+            f"{model.max_length} at most. Shorten it."
+        )

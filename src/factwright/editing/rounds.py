@@ -1,13 +1,14 @@
 """The one editor. A method is a choice of settings on it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from factwright.editing.keys import KeyReader
-from factwright.editing.sentences import FactSentences, build_sentences
+from factwright.editing.sentences import build_sentences
 from factwright.editing.targets import Targets, search_targets
 from factwright.editing.windows import choose_windows
 from factwright.facts.record import Edit, Fact
@@ -46,18 +47,12 @@ class RoundEditor:
         self.restraint = Restraint(settings.solve.restraint, settings.solve.rect_share)
 
     def targets(self, edits: Sequence[Edit]) -> Targets:
-        """Facts whose windows end in the same layer are searched together."""
-        settings, sentences = self.settings.targets, self._sentences(edits)
-        with self.model.using(self.weights if settings.model == "edited" else {}):
-            if self.settings.window == "fixed":
-                return search_targets(self.model, sentences, self.layers[-1], settings)
-            windows = choose_windows(self.model, edits, self.layers)
-            lasts, order = windows[:, 1].sort(stable=True)
-            found = [
-                search_targets(self.model, [sentences[index] for index in order[lasts == layer]], layer, settings)
-                for layer in lasts.unique().tolist()
-            ]
-        return replace(Targets.joined(found).select(order.argsort()), windows=windows)
+        return self.search()(edits)
+
+    def search(self) -> Callable[[Sequence[Edit]], Targets]:
+        """The search as it stands now. It holds no statistics, and so is light enough to send to a worker."""
+        weights = self.weights if self.settings.targets.model == "edited" else {}
+        return partial(_find_targets, self.model, weights, self.settings, self.layers, self.prefixes)
 
     def windows(self, targets: Targets) -> Tensor:
         """Each fact's first and last layer, as [facts, 2]."""
@@ -65,10 +60,14 @@ class RoundEditor:
         return fixed if targets.windows is None else targets.windows
 
     def solve(self, edits: Sequence[Edit], targets: Targets) -> Round:
-        """Lowest layer first, for the facts whose windows hold it, each with its share of what h still lacks."""
+        """Lowest layer first, for the facts whose windows hold it, each with its share of what h still lacks.
+
+        The round's other facts ask that the layer leave their keys' outputs as they are.
+        """
         settings, layers = self.settings.solve, torch.tensor(self.layers)
         part: Part = "block" if self.settings.targets.site == "block" else "mlp"
-        reader = KeyReader(self.model, self._sentences(edits), settings.stacked_keys)
+        sentences = build_sentences(self.model, edits, self.prefixes, self.settings.rephrase.count)
+        reader = KeyReader(self.model, sentences, settings.stacked_keys)
         firsts, lasts = self.windows(targets).T
         weights = dict(self.weights)
         updates, keys, drops = {}, {}, {}
@@ -79,12 +78,11 @@ class RoundEditor:
                     # The constraint W k = v is on the averaged key, so W k is that key's, not the bare prompt's.
                     states[lasts == layer] = self.model.mlps[layer].output(every_key[lasts == layer].mean(1))
             inside = (firsts <= layer) & (layer <= lasts)
-            left = ((layer <= layers) & (layers <= lasts[inside, None])).sum(1, keepdim=True).to(states)
-            errors = targets.states[inside].to(states) - states[inside]
-            keys[layer] = every_key[inside]
-            updates[layer], drop = self.solvers[layer].solve(
-                keys[layer], errors / (left.sqrt() if settings.spread == "root" else left)
-            )
+            left = ((layer <= layers) & (layers <= lasts[:, None])).sum(1, keepdim=True).clamp_min(1).to(states)
+            shares = (targets.states.to(states) - states) / (left.sqrt() if settings.spread == "root" else left)
+            shares[~inside] = 0
+            update, drop = self.solvers[layer].solve(every_key, shares)
+            keys[layer], updates[layer] = every_key[inside], Update(update.outputs[inside], update.inputs[inside])
             weights[layer] = updates[layer].added_to(weights[layer])
             if drop:
                 drops[layer] = drop
@@ -100,11 +98,30 @@ class RoundEditor:
         for layer, solver in self.solvers.items():
             solver.remember(solved.keys[layer].to(self.model.device))
 
-    def _sentences(self, edits: Sequence[Edit]) -> list[FactSentences]:
-        return build_sentences(self.model, edits, self.prefixes, self.settings.rephrase.count)
-
     def _added(self, solved: Round) -> Weights:
         return {layer: self.restraint.add(weight, solved.updates[layer]) for layer, weight in self.weights.items()}
+
+
+def _find_targets(
+    model: LanguageModel,
+    weights: Weights,
+    settings: Settings,
+    layers: Sequence[int],
+    prefixes: Sequence[str],
+    edits: Sequence[Edit],
+) -> Targets:
+    """Facts whose windows end in the same layer are searched together."""
+    sentences = build_sentences(model, edits, prefixes, settings.rephrase.count)
+    with model.using(weights):
+        if settings.window == "fixed":
+            return search_targets(model, sentences, layers[-1], settings.targets)
+        windows = choose_windows(model, edits, layers)
+        lasts, order = windows[:, 1].sort(stable=True)
+        found = [
+            search_targets(model, [sentences[index] for index in order[lasts == layer]], layer, settings.targets)
+            for layer in lasts.unique().tolist()
+        ]
+    return replace(Targets.joined(found).select(order.argsort()), windows=windows)
 
 
 def edits_of(facts: Sequence[Fact], rephrasings: Sequence[Sequence[str]], settings: Settings) -> list[Edit]:

@@ -24,7 +24,7 @@ class Targets:
     windows: Tensor | None = None
     """Each fact's first and last layer, as [facts, 2], where they are its own. h is the last one's."""
 
-    def select(self, facts: slice | Tensor) -> "Targets":
+    def select(self, facts: list[int] | Tensor) -> "Targets":
         return Targets(**{name: tensor[facts] for name, tensor in self.tensors().items()})
 
     def tensors(self) -> dict[str, Tensor]:

@@ -59,9 +59,17 @@ def likelihoods(
     return found
 
 
-def perplexity(model: LanguageModel, documents: Sequence[Sequence[int]]) -> float:
-    """Over every token but each document's first."""
-    texts = [Continuation((document[0],), tuple(document[1:])) for document in documents]
-    found = likelihoods(model, texts, "Perplexity")
+def surprise(model: LanguageModel, texts: Sequence[Continuation], description: str) -> float:
+    """The mean negative log-probability of all the answers' tokens."""
+    found = likelihoods(model, texts, description)
     total = sum(found[text].log_probability * len(text.answer) for text in texts)
-    return torch.tensor(-total / sum(len(text.answer) for text in texts), dtype=torch.float64).exp().item()
+    return -total / sum(len(text.answer) for text in texts)
+
+
+def as_continuations(documents: Sequence[Sequence[int]]) -> list[Continuation]:
+    """Every token but each document's first is predicted."""
+    return [Continuation((document[0],), tuple(document[1:])) for document in documents]
+
+
+def perplexity(model: LanguageModel, documents: Sequence[Sequence[int]]) -> float:
+    return torch.tensor(surprise(model, as_continuations(documents), "Perplexity"), dtype=torch.float64).exp().item()

@@ -33,7 +33,7 @@ def locate_facts(source: str) -> Path:
 def read_facts(settings: FactSettings) -> list[Fact]:
     path = locate_facts(settings.source)
     facts, problems = [], []
-    for row, record in enumerate(_read_records(path)[: settings.limit], start=1):
+    for row, record in enumerate(read_records(path)[: settings.limit], start=1):
         try:
             facts.append(parse_record(record, row, settings.zsre_target))
         except ValueError as error:
@@ -45,9 +45,9 @@ def read_facts(settings: FactSettings) -> list[Fact]:
     return facts
 
 
-def _read_records(path: Path) -> list[object]:
+def read_records(path: Path) -> list[object]:
     if path.stat().st_size > MAX_MEGABYTES * 10**6:
-        raise InputError(f"{path} is larger than {MAX_MEGABYTES} MB, the limit for a facts file. Split it.")
+        raise InputError(f"{path} is larger than {MAX_MEGABYTES} MB, the limit for such a file. Split it.")
     try:
         # A number keeps the digits it was typed with: an answer of 1.50 is not 1.5.
         records = json.loads(path.read_bytes(), parse_float=str, parse_int=str)
@@ -63,5 +63,5 @@ def _read_records(path: Path) -> list[object]:
     except RecursionError as error:
         raise InputError(f"{path} is nested too deeply. It should be one array of records.") from error
     if not isinstance(records, list) or not records:
-        raise InputError(f"{path} holds no array of facts. Put at least one record between [ and ].")
+        raise InputError(f"{path} holds no array of records. Put at least one between [ and ].")
     return records

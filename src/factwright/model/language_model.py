@@ -12,6 +12,7 @@ from transformers import PreTrainedModel, PreTrainedTokenizerFast
 from factwright.model.fingerprints import behaviour_fingerprint, weights_fingerprint
 from factwright.model.kernels import stand_ins
 from factwright.model.structure import find_attention, find_blocks, find_mlp
+from factwright.settings.schema import ModelSettings
 
 Weights = Mapping[int, Tensor]
 """MLP output matrices by layer, each [state, key] in float32: a round's update is often under a 16-bit step."""
@@ -26,10 +27,10 @@ class LanguageModel:
         tokenizer: PreTrainedTokenizerFast,
         batch_tokens: int,
         checkpoint_dtype: torch.dtype,
-        exact: bool,
+        settings: ModelSettings,
     ) -> None:
-        """`exact` forbids the quicker, coarser products of a GPU."""
-        self.exact = exact
+        self.settings = settings
+        self.exact = settings.precision == "float32"  # Forbids the quicker, coarser products of a GPU.
         self.network = network
         self.tokenizer = tokenizer
         self.batch_tokens = batch_tokens

@@ -68,7 +68,7 @@ def prepare_model(
     checkpoint_dtype, exact = network.dtype, settings.precision == "float32"
     place(network.eval().requires_grad_(False), hardware.device, exact)
     batch_tokens = hardware.batch_tokens or batch_tokens_for(network)
-    model = LanguageModel(network, tokenizer, batch_tokens, checkpoint_dtype, exact)
+    model = LanguageModel(network, tokenizer, batch_tokens, checkpoint_dtype, settings)
     verify_passes(model)
     return model
 

@@ -95,4 +95,6 @@ def _replies(requests: Sequence[Request], source: Source) -> list[Reply]:
 
         if missing:
             source.answer(missing, keep)
+    for entry in entries.values():
+        entry.note_use()
     return [Reply(**json.loads((entry.folder / _REPLY_FILE).read_bytes())) for entry in entries.values()]

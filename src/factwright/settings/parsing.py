@@ -36,7 +36,7 @@ def make_settings(values: Mapping[str, Any], origin: str = "Settings", shape: Sh
     every_key = sentences if chosen.get("solve.stacked_keys") == "all" else 0
     layered = (
         (REFERENCE_SCHEDULE if schedule == "reference" else {})
-        | (shape_defaults(shape, method, schedule, str(chosen.get("window")), every_key) if shape else {})
+        | (shape_defaults(shape, method, schedule, every_key) if shape else {})
         | chosen
         | ({"solve.stacked_keys": every_key} if every_key else {})
     )

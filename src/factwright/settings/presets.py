@@ -82,20 +82,24 @@ PUBLISHED: dict[Shape, _Published] = {
 }
 
 
-def shape_defaults(shape: Shape, method: str, schedule: str, window: str, every_key: int) -> Values:
+def default_layers(shape: Shape) -> list[int]:
+    """Every method's layers are these, or among them."""
+    if known := PUBLISHED.get(shape):
+        return list(known.layers)
+    last = shape.depth // 3  # A subject's attributes are recalled about a third of the way up.
+    return list(range(max(last - 2, 0), last + 1))
+
+
+def shape_defaults(shape: Shape, method: str, schedule: str, every_key: int) -> Values:
     """The published settings of a model that has them, and scaled ones for the rest.
 
     `every_key` is the number of a fact's sentences if each has a key of its own, and else 0.
     """
-    known = PUBLISHED.get(shape)
-    # A subject's attributes are recalled about a third of the way up.
-    last = shape.depth // 3
-    fixed, single = (known.layers, known.rome_layer) if known else (range(max(last - 2, 0), last + 1), last)
-    layers = [single] if method in ONE_LAYER_METHODS else list(fixed)
-    if window == "dynamic":
-        layers = list(range(fixed.start, min(fixed.stop + 2, shape.depth - 1)))
-    # A fact's many keys outweigh the corpus far more than their average does. On gpt2 eleven need four times the λ.
-    times = max(-(-every_key // 3), 1)
+    known, layers = PUBLISHED.get(shape), default_layers(shape)
+    if method in ONE_LAYER_METHODS:
+        layers = [known.rome_layer if known else layers[-1]]
+    # A fact's many keys outweigh the corpus far more than their average does. On gpt2 eleven need three times the λ.
+    times = max(-(-every_key // 4), 1)
     if known:
         return {"layers": layers, "solve.strength": times * known.strength} | (
             known.reference if schedule == "reference" else {}

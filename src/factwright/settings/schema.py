@@ -39,7 +39,7 @@ class ModelSettings(Section):
     name: Text = "openai-community/gpt2"
     """A causal language model on the Hugging Face hub, or a local folder."""
     revision: Text | None = None
-    """The hub branch, tag or commit; the main branch if unset."""
+    """The hub branch, tag or commit; the main branch if unset. `models.lock` holds a branch where it first was."""
     precision: Literal["auto", "float32"] = "auto"
     """On GPUs `auto` runs a bf16 checkpoint in bf16, and searches any other in TF32. A CPU always uses float32."""
 
@@ -77,6 +77,8 @@ class RephraseSettings(Section):
     """t, the other wordings through which each fact is written."""
     model: Text | None = None
     """Who writes them: the endpoint's model, a hub name, a folder, or `self`. SmolLM2-360M-Instruct if unset."""
+    revision: Text | None = None
+    """That hub model's branch, tag or commit; the main branch if unset."""
     endpoint: Text | None = None
     """An OpenAI-compatible server's address, to which facts are then sent. Its key comes from `OPENAI_API_KEY`."""
     share: bool = True
@@ -176,6 +178,10 @@ class GuardSettings(Section):
     """Stop before a round that takes perplexity too far. Non-finite weights always stop a run."""
     max_ratio: Annotated[Positive, Field(ge=1)] = 1.5
     """The highest perplexity allowed, as a multiple of the unedited model's."""
+    questions: Text | None = None
+    """A JSON file of prompts with the answers that no round may change."""
+    set_aside: Natural = 0
+    """The most facts that a run may leave out, where the guard finds that they did a round's damage."""
 
 
 class EvaluationSettings(Section):
@@ -196,6 +202,10 @@ class HardwareSettings(Section):
     """`cpu`, `cuda:N`, or several such as `cuda:0,cuda:1`. `auto` takes one GPU, or all for a large model."""
     batch_tokens: Count | None = None
     """Tokens in one pass through the model; if unset, 1,024 on a CPU and what a GPU's free memory allows."""
+    workers: Annotated[Natural, Field(le=1024)] = 0
+    """Ray workers to spread the work over, with a GPU each where there are any; 0 does it all in one process."""
+    cluster: Text | None = None
+    """The address of the Ray cluster that has those workers; one is started on this machine if unset."""
 
 
 class Settings(Section):
@@ -242,6 +252,12 @@ class Settings(Section):
             raise ValueError(
                 "fusion.history_part=tail leaves the edits' subspace unprotected; set fusion.decoupling=none"
             )
+        return self
+
+    @model_validator(mode="after")
+    def _cluster_has_workers(self) -> "Settings":
+        if self.hardware.cluster and not self.hardware.workers:
+            raise ValueError("hardware.cluster needs hardware.workers, the number of its workers to use")
         return self
 
     # Here, and not on the field, since an error there would quote an address that may hold a key.

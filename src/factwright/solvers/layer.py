@@ -27,8 +27,8 @@ class LayerSolver:
     def solve(self, keys: Tensor, residuals: Tensor) -> tuple[Update, Drop | None]:
         """`keys` is [facts, stacked, key] and `residuals` [facts, state]. The solve runs on their device."""
         settings, fused = self.settings, self.settings.preserve == "fusion"
-        if not len(keys):
-            return Update(residuals, keys.sum(1)), None
+        if not residuals.any():
+            return Update(residuals, torch.zeros_like(keys[:, 0])), None
         if settings.solver == "null-space":
             if not fused:
                 if self._basis is None:

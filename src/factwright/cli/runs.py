@@ -1,39 +1,15 @@
-"""The command line. Each command imports what it needs when it runs, so that `--help` is instant."""
+"""The commands that make a run and work on one."""
 
-import atexit
-import gc
-import os
-import sys
-from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
-from factwright.errors import FactwrightError, GuardStopError
+from factwright.cli.summary import print_metrics
 from factwright.settings.presets import METHODS
 
-if TYPE_CHECKING:
-    from factwright.flows.comparison import Report
-
-app = typer.Typer(
-    help="Write facts into a language model's weights, and see what it cost.",
-    add_completion=False,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-)
-
-
-class Stage(StrEnum):
-    STAMP = "stamp"
-    FACTS = "facts"
-    REPHRASE = "rephrase"
-    STATISTICS = "statistics"
-    EDIT = "edit"
-    EVALUATE = "evaluate"
-
+app = typer.Typer()
 
 Assignments = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any of `factwright settings`; may repeat.")
@@ -69,7 +45,7 @@ def edit(
     from factwright.flows.run import run_edit
 
     report = run_edit(settings, out)
-    _print_metrics(report)
+    print_metrics(report)
     if settings.rounds == "independent":
         typer.echo(f"Scored {report['facts']} facts, {settings.round_size} at a time. Wrote the figures to {out}.")
     else:
@@ -90,7 +66,7 @@ def evaluate(
     from factwright.flows.scoring import run_evaluation
 
     out = out or Path(target if Path(target).is_dir() else ".") / "evaluation"
-    _print_metrics(run_evaluation(target, _given(assignments, facts, limit, model, corpus), out))
+    print_metrics(run_evaluation(target, _given(assignments, facts, limit, model, corpus), out))
     typer.echo(f"Wrote the figures to {out}.")
 
 
@@ -159,23 +135,6 @@ def list_settings(hparams: Hparams = None) -> None:
     typer.echo("\n".join(lines))
 
 
-@app.command()
-def stage(name: Stage) -> None:
-    """Run one stage of dvc.yaml with the settings in params.yaml. `dvc repro` calls this."""
-    from factwright.settings.parsing import read_settings
-
-    settings = read_settings(Path("params.yaml"))
-    if name == Stage.STAMP:
-        from factwright.stamps import write_stamps
-
-        write_stamps(settings)
-    else:
-        from factwright.flows.pipeline import run_stage
-
-        if report := run_stage(name, settings):
-            _print_metrics(report)
-
-
 def _given(
     assignments: list[str] | None,
     facts: str | None,
@@ -188,38 +147,3 @@ def _given(
 
     options = {"facts.source": facts, "facts.limit": limit, "model.name": model, "corpus.source": corpus} | more
     return {key: value for key, value in options.items() if value is not None} | parse_assignments(assignments or [])
-
-
-def _print_metrics(report: "Report") -> None:
-    typer.echo(f"{'':20}{'before':>10}{'after':>10}   95% interval")
-    for name, before in report["before"].items():
-        after, interval = report["after"][name], report["intervals"]["after"].get(name)
-        if before is not None or after is not None:
-            digits = 3 if name == "kl_drift" else 1
-            cells = "".join(f" {'-' if value is None else f'{value:.{digits}f}':>9}" for value in (before, after))
-            typer.echo(
-                f"{name.replace('_', ' '):20}{cells}" + ("   {:.1f} to {:.1f}".format(*interval) if interval else "")
-            )
-    if made := report["rephrasing"]:
-        typer.echo(
-            f"{made['rephrasings']} rephrasings, for {made['input_tokens']:,} tokens read and "
-            f"{made['output_tokens']:,} written. {made['facts_with_too_few']} facts have too few, "
-            f"{made['facts_with_none']} of them none; rephrasings.parquet says why."
-        )
-    if report["prompts_left_out"]:
-        typer.echo(f"{report['prompts_left_out']} test prompts equal a rephrasing, and are left out of the figures.")
-
-
-def main() -> None:
-    # These libraries read their switches when they are imported.
-    os.environ["DO_NOT_TRACK"] = "1"
-    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
-    os.environ.setdefault("HF_HUB_VERBOSITY", "error")
-    # torch, transformers and Prefect import millions of objects, which the collector would scan over and over.
-    gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
-    try:
-        app()
-    except FactwrightError as error:
-        typer.echo(f"{'Stopped' if isinstance(error, GuardStopError) else 'Error'}: {error}", err=True)
-        sys.exit(error.exit_status)

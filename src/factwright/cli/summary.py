@@ -1,0 +1,30 @@
+"""A run's figures in the terminal."""
+
+from typing import TYPE_CHECKING
+
+import typer
+
+if TYPE_CHECKING:
+    from factwright.flows.comparison import Report
+
+
+def print_metrics(report: "Report") -> None:
+    typer.echo(f"{'':20}{'before':>10}{'after':>10}   95% interval")
+    for name, before in report["before"].items():
+        after, interval = report["after"][name], report["intervals"]["after"].get(name)
+        if before is not None or after is not None:
+            digits = 3 if name == "kl_drift" else 1
+            cells = "".join(f" {'-' if value is None else f'{value:.{digits}f}':>9}" for value in (before, after))
+            typer.echo(
+                f"{name.replace('_', ' '):20}{cells}" + ("   {:.1f} to {:.1f}".format(*interval) if interval else "")
+            )
+    if made := report["rephrasing"]:
+        typer.echo(
+            f"{made['rephrasings']} rephrasings, for {made['input_tokens']:,} tokens read and "
+            f"{made['output_tokens']:,} written. {made['facts_with_too_few']} facts have too few, "
+            f"{made['facts_with_none']} of them none; rephrasings.parquet says why."
+        )
+    if report["prompts_left_out"]:
+        typer.echo(f"{report['prompts_left_out']} test prompts equal a rephrasing, and are left out of the figures.")
+    if rows := report["set_aside"]:
+        typer.echo(f"The guard set aside rows {', '.join(map(str, rows))}; set_aside.parquet says why.")

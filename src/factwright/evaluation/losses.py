@@ -1,0 +1,18 @@
+"""Facts that one run's model knew and the next one's does not."""
+
+import polars as pl
+
+_FACT = ("prompt", "target")
+
+
+def lost_facts(earlier: pl.DataFrame, cases: pl.DataFrame, set_aside: pl.DataFrame) -> pl.DataFrame:
+    """From two runs' cases, and what the later one set aside. A fact that was deleted or corrected is no loss."""
+    held = earlier.filter(pl.col("answer_accuracy_after") == 100)
+    failing = [
+        table.select("row", *_FACT, now=pl.lit(now))
+        for table, now in (
+            (cases.filter(pl.col("answer_accuracy_after") < 100), "another answer"),
+            (set_aside, "set aside"),
+        )
+    ]
+    return pl.concat(failing).join(held, _FACT, "semi").sort("row")
