@@ -87,9 +87,13 @@ class Checks:
             print(f"{change}: {seconds:.1f} s of editing, {time.time() - began:.1f} s in all;", added(living, before))
         scratch.reproduce("edit")
         for project in (living, scratch):
-            print("Seconds by round:", pl.read_parquet(project.data / "edit/rounds.parquet")["seconds"].round(1).to_list())
+            print(
+                "Seconds by round:", pl.read_parquet(project.data / "edit/rounds.parquet")["seconds"].round(1).to_list()
+            )
         print("Same bits:", same(*(project.data / "edit/patch.safetensors" for project in (living, scratch))))
-        sizes = [sum(file.stat().st_size for file in scratch.data.glob(f"{name}/**/*.*")) for name in ("rounds", "edit")]
+        sizes = [
+            sum(file.stat().st_size for file in scratch.data.glob(f"{name}/**/*.*")) for name in ("rounds", "edit")
+        ]
         print("kB a fact, in the rounds and in the run:", [round(size / 1100 / 1000) for size in sizes])
 
     def share(self):
@@ -157,7 +161,9 @@ class Checks:
         with subprocess.Popen(edit_command(spread), cwd=spread.folder, env=spread.environment) as run:
             while not list(spread.store.glob("targets/*.partial")) and run.poll() is None:
                 time.sleep(0.05)
-            busy = [each for each in psutil.Process(run.pid).children(True) if "ray::targets" in " ".join(each.cmdline())]
+            busy = [
+                each for each in psutil.Process(run.pid).children(True) if "ray::targets" in " ".join(each.cmdline())
+            ]
             busy[0].kill()
         print("Status", run.returncode, "; left:", left_behind(spread.store))
         first, second = (Patch.load(project.folder / "out/patch.safetensors") for project in (alone, spread))
@@ -172,7 +178,14 @@ def give(project, records):
 
 def edit_command(project):
     values = {key: value for key, value in flatten(read_mapping(project.folder / "params.yaml")) if value is not None}
-    return ["factwright", "edit", "facts.json", "--out", "out", *(f"--set={key}={each}" for key, each in values.items())]
+    return [
+        "factwright",
+        "edit",
+        "facts.json",
+        "--out",
+        "out",
+        *(f"--set={key}={each}" for key, each in values.items()),
+    ]
 
 
 def added(project, before):

@@ -28,6 +28,8 @@ def prefect_api() -> Iterator[None]:
     """
     with ExitStack() as stack:
         stack.enter_context(_quiet_console())
+        # An experiment's rows go to workers from outside any flow.
+        stack.enter_context(temporary_settings({"logging.to_api.when_missing_flow": "ignore"}))
         if not get_current_settings().api.url:
             stack.enter_context(loopback_server(new_password()))
         yield

@@ -89,7 +89,7 @@ def test_a_fact_with_its_own_rephrasings_is_never_sent():
     own, _ = rephrase(
         [fact(1, "Lyon", rephrasings=("Lyon is in", "Lyon lies in")), fact(2, "Oslo")],
         source,
-        RephraseSettings(count=1),
+        RephraseSettings(count=1, spare_words=2),
     )
     assert (own.prompts, own.rejected) == (["Lyon lies in"], [("Lyon is in", "echoes the prompt")])
     assert source.asked == [2]

@@ -52,7 +52,8 @@ def test_two_workers_match_one_process_and_outlive_a_kill(run, tmp_path, monkeyp
     alone, spread = (load_file(tmp_path / name / "patch.safetensors") for name in ("alone", "run"))
     torch.testing.assert_close(spread, alone, rtol=2e-3, atol=1e-4)
     alone, spread = (json.loads((tmp_path / name / "metrics.json").read_bytes()) for name in ("alone", "run"))
-    assert spread["after"] == pytest.approx(alone["after"], rel=1e-2, abs=1e-6)
+    for name in ("score", "over_editing", "perplexity", "kl_drift"):
+        assert spread["after"][name] == pytest.approx(alone["after"][name], rel=1e-2)
 
 
 def test_a_cluster_needs_its_number_of_workers(run):

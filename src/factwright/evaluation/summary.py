@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from statistics import harmonic_mean
 from typing import TypeVar
 
 import numpy as np
@@ -12,30 +11,35 @@ Metrics = dict[str, float | None]
 Intervals = dict[str, tuple[float, float] | None]
 Item = TypeVar("Item")
 
+_PAPERS = ("efficacy", "generalization", "specificity")
 _RESAMPLES = 1000
 
 
 def summarise(cases: pl.DataFrame, **whole_model: float) -> Metrics:
-    """Means over the facts that have each metric. Score is the harmonic mean of the papers' three."""
-    means = cases.select(pl.col(pl.Float64).mean()).row(0, named=True)
-    papers = {name: means.pop(name) for name in ("efficacy", "generalization", "specificity")}
-    score = None if None in papers.values() else float(harmonic_mean(list(papers.values())))
+    """Means over the facts that have each metric."""
+    means = _with_score(cases.select(pl.col(pl.Float64).mean())).row(0, named=True)
     # JSON has no infinity, which a collapsed model can reach.
-    finite = {name: value if math.isfinite(value) else None for name, value in whole_model.items()}
-    return papers | {"score": score} | means | finite
+    return means | {name: value if math.isfinite(value) else None for name, value in whole_model.items()}
 
 
 def intervals(cases: pl.DataFrame) -> Intervals:
     """Each figure's 95% confidence interval, from a seeded bootstrap over the facts."""
     cases, random = cases.select(pl.col(pl.Float64)), np.random.default_rng(0)
-    if len(cases) < 2:
+    if (count := len(cases)) < 2:
         return dict.fromkeys(summarise(cases))
-    draws = pl.DataFrame(
-        [summarise(cases[random.integers(len(cases), size=len(cases))]) for _ in range(_RESAMPLES)],
-        infer_schema_length=None,
-    ).cast(pl.Float64)
+    # Each fact's metrics, and then whether it has them.
+    terms = np.hstack([cases.fill_null(0).to_numpy(), cases.select(pl.all().is_not_null()).to_numpy()])
+    drawn = [np.bincount(random.integers(count, size=count), minlength=count) @ terms for _ in range(_RESAMPLES)]
+    sums, counts = (pl.DataFrame(half, cases.columns, orient="row") for half in np.hsplit(np.array(drawn), 2))
+    draws = _with_score((sums / counts).fill_nan(None))
     low, high = (draws.quantile(share).row(0, named=True) for share in (0.025, 0.975))
     return {name: None if low[name] is None else (low[name], high[name]) for name in low}
+
+
+def _with_score(means: pl.DataFrame) -> pl.DataFrame:
+    """Score is the harmonic mean of the papers' three."""
+    score = 3 / pl.sum_horizontal(1 / pl.col(_PAPERS), ignore_nulls=False)
+    return means.select(*_PAPERS, score.alias("score"), pl.exclude(_PAPERS))
 
 
 def evenly(items: Sequence[Item], count: int) -> list[Item]:
