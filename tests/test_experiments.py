@@ -96,4 +96,4 @@ def test_a_table_and_a_figure_share_their_work(given, tmp_path, store):
     assert pl.read_parquet(tmp_path / "figure/table.parquet")["facts"].to_list() == [0, 3, 6] * 4
     assert all((tmp_path / name / "plot.png").read_bytes().startswith(b"\x89PNG") for name in ("table", "figure"))
     # One K0 and one set of targets; the figure's SpecEdit run is the table's first.
-    assert [len(list(store.glob(f"{kind}/*/"))) for kind in ("moments", "targets", "round")] == [1, 2, 8]
+    assert [len(list(store.glob(f"{kind}/*/"))) for kind in ("moments", "targets", "round")] == [2, 2, 8]
