@@ -140,7 +140,7 @@ class Checks:
         command = ["factwright", "schedule", "* * * * *", "--git", "--port", "4277"]
         with subprocess.Popen(command, cwd=served.folder, env=served.environment) as server:
             try:
-                while not (served.data / "run").exists() and server.poll() is None:
+                while not (served.data / "run/metrics.json").exists() and server.poll() is None:
                     time.sleep(0.2)
                 give(author, self.records[:40])
                 author.run("git", "commit", "--all", "--message", "Append")

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from factwright.errors import GuardStopError, InputError
 from factwright.files import check_writable, visible_files, write_json, write_table
+from factwright.flows.publishing import LOST_FILE
 from factwright.flows.timing import timed
 from factwright.pins import Pins
 from factwright.settings.schema import Settings
@@ -95,6 +96,7 @@ def _edit(settings: Settings) -> None:
     import polars as pl
 
     from factwright.editing.checks import check_facts, fit_to_model
+    from factwright.editing.patch import PATCH_FILE
     from factwright.flows.editing import edit_rounds
     from factwright.flows.outputs import ROUNDS_FILE
     from factwright.flows.preparation import Inputs
@@ -124,7 +126,7 @@ def _edit(settings: Settings) -> None:
     rounds = pl.read_parquet(EDIT / ROUNDS_FILE).filter("committed")
     write_table(PLOTS / "rounds.csv", rounds.select("total_facts", "perplexity_ratio", "target_loss"))
     if outcome.stopped:
-        kept = f" {RUN} keeps the model of the run before." if RUN.exists() else ""
+        kept = f" {RUN} keeps the model of the run before." if (RUN / PATCH_FILE).exists() else ""
         raise GuardStopError(
             f"{outcome.stopped}{kept} {EDIT} holds the model as it stood before that round, with "
             f"{rounds['facts'].sum()} facts."
@@ -156,5 +158,6 @@ def _evaluate(settings: Settings) -> "Report":
 def _publish(_: Settings) -> None:
     """A stage of its own, so that DVC removes the last good model only once the next is finished."""
     RUN.mkdir(exist_ok=True)
+    (RUN / LOST_FILE).unlink(missing_ok=True)  # A schedule's, about the run before.
     for file in (*visible_files(EDIT), *visible_files(EVALUATION)):
         shutil.copyfile(file, RUN / file.name)

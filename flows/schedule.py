@@ -21,14 +21,13 @@ from factwright.errors import InputError
 from factwright.evaluation.losses import lost_facts
 from factwright.files import write_table
 from factwright.flows.pipeline import RUN
-from factwright.flows.publishing import CASES_FILE, METRICS_FILE, SET_ASIDE_FILE
+from factwright.flows.publishing import CASES_FILE, LOST_FILE, METRICS_FILE, SET_ASIDE_FILE
 from factwright.flows.server import loopback_server, new_password
 from factwright.pins import PINS_FILE
 from factwright.processes import call, end_with_parent
 from factwright.settings.parsing import read_settings
 from factwright.store import content_key
 
-LOST_FILE = "lost.parquet"
 PASSWORD_VARIABLE = "PREFECT_SERVER_API_AUTH_STRING"
 
 

@@ -39,6 +39,7 @@ def run_evaluation(target: str, values: Mapping[str, Any], out: Path | str) -> R
         recorded = dict(flatten(header.recipe)) | {
             "model.name": header.base_name,
             "model.revision": header.base_revision,
+            "guard.questions": None,
         }
         for section, source in (("facts.", "facts.source"), ("model.", "model.name")):
             if source in values:

@@ -30,8 +30,7 @@ def call(folder: Path, *command: str, check: bool = True) -> str:
     except FileNotFoundError as error:
         raise FactwrightError(f"Cannot run {command[0]} in {folder}: {error.strerror}. Install it.") from error
     if result.returncode and check:
-        # Progress bars redraw their line, so only what follows its last carriage return stands.
-        lines = [line for line in result.stderr.splitlines() if line.strip() and "%|" not in line]
+        lines = [line for line in result.stderr.splitlines() if line.strip() and "%|" not in line]  # No progress bars.
         raise FactwrightError(f"`{' '.join(command)}` failed in {folder}:\n" + "\n".join(lines[-10:]))
     return "" if result.returncode else result.stdout.strip()
 

@@ -1,5 +1,6 @@
 """The commands of a DVC project, its schedule and the store."""
 
+import os
 import sys
 import time
 from enum import StrEnum
@@ -63,7 +64,8 @@ def stage(name: Stage) -> None:
     from factwright.processes import end_with_parent
     from factwright.settings.parsing import read_settings
 
-    end_with_parent()
+    if "DVC_ROOT" in os.environ:  # DVC started it.
+        end_with_parent()
     settings = read_settings(Path("params.yaml"))
     if name == Stage.STAMP:
         from factwright.stamps import first_stage
