@@ -54,8 +54,8 @@ class Checks:
             locks = [lock for lock in project.store.glob("*/*.lock") if lock.parent.name not in ("reply", "prefect")]
             return sorted(locks, key=lambda lock: lock.stat().st_mtime)
 
-        chance = random.Random(0)
-        for number, steps in enumerate(sorted(chance.choices(range(len(begun(whole)) - 3), k=20))):
+        chance = random.Random(0)  # Two kills are aimed at the start and at rephrasing, which is one long step.
+        for number, steps in enumerate(sorted([0, 2, *chance.choices(range(len(begun(whole)) - 3), k=18)])):
             delay, deadline = chance.uniform(0, 3), []
 
             def moment(steps=steps, delay=delay, deadline=deadline):

@@ -6,7 +6,7 @@ facts:
   similar_subjects: {small: 200, paper: 200}
   counterfact_one_hop: {small: 100, paper: 1031}
   counterfact_subject_alias: {small: 100, paper: 213}
-  zsre_inverse_relation: {small: 100, paper: 385}
+  zsre_inverse_relation: {small: 50, paper: 385}
 settings: {evaluation.generation_facts: 0}
 rows:
   MEMIT: {method: memit}

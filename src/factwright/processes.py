@@ -35,12 +35,16 @@ def call(folder: Path, *command: str, check: bool = True) -> str:
     return "" if result.returncode else result.stdout.strip()
 
 
-def end_with_parent() -> None:
-    """Should the process that started this one be killed, end too, with every process started from here."""
+def end_with_parent(same_group: bool = False) -> None:
+    """Should the process that started this one be killed, end too, with every process started from here.
+
+    Where the two are known to be in the `same_group`, a parent outside it shows that this has already happened.
+    """
     parent = os.getppid()
+    orphaned = same_group and os.name == "posix" and os.getpgid(parent) != os.getpgrp()
 
     def watch() -> None:
-        while os.getppid() == parent:
+        while not orphaned and os.getppid() == parent:
             time.sleep(0.2)
         for child in psutil.Process().children(recursive=True):
             with suppress(psutil.Error):

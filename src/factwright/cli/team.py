@@ -65,7 +65,7 @@ def stage(name: Stage) -> None:
     from factwright.settings.parsing import read_settings
 
     if "DVC_ROOT" in os.environ:  # DVC started it.
-        end_with_parent()
+        end_with_parent(same_group=True)
     settings = read_settings(Path("params.yaml"))
     if name == Stage.STAMP:
         from factwright.stamps import first_stage
