@@ -10,6 +10,7 @@ import polars as pl
 from factwright.evaluation.cases import beside_unedited
 from factwright.evaluation.generation import GENERATION_SCHEMA
 from factwright.evaluation.overlap import without_seen
+from factwright.evaluation.rivals import lacks_old_answer, with_old_answer
 from factwright.evaluation.summary import Intervals, Metrics, evenly, intervals, summarise
 from factwright.facts.record import Fact
 from factwright.facts.table import facts_table
@@ -25,6 +26,7 @@ from factwright.tasks.evaluation import (
     drift_task,
     generation_task,
     number_of,
+    old_answers_task,
     perplexity_task,
     table_of,
 )
@@ -59,7 +61,7 @@ def compare(
     documents as they do the facts, so that the text is still read once.
     """
     others = prompts_in(read_rephrasings(Path(settings.exclude))) if settings.exclude else []
-    facts, left_out = without_seen(facts, prompts_in(rephrasings) + others)
+    facts, left_out = without_seen(with_old_answers(before, facts), prompts_in(rephrasings) + others)
     generating = {fact.row for fact in evenly([f for f in facts if f.generation_prompts], settings.generation_facts)}
     drift_text = take_tokens(iter(text), settings.drift_tokens, set())
     ahead(lambda: (_case_tasks(before, facts, generating, settings), perplexity_task(before, text)))
@@ -115,16 +117,23 @@ def _share(text: Text, start: int, end: int, facts: int) -> Text:
     return text[start * len(text) // facts : end * len(text) // facts] if facts else text
 
 
+def _batches(facts: Sequence[Fact]) -> list[Sequence[Fact]]:
+    return [facts[start : start + _FACTS_PER_TASK] for start in range(0, len(facts), _FACTS_PER_TASK)]
+
+
+def with_old_answers(unedited: ModelState, facts: Sequence[Fact]) -> list[Fact]:
+    batches = _batches(list(filter(lacks_old_answer, facts)))
+    answers = (answer for some in batches for answer in table_of(old_answers_task(unedited, some))["answer"])
+    return [with_old_answer(fact, next(answers)) if lacks_old_answer(fact) else fact for fact in facts]
+
+
 def _case_tasks(
     state: ModelState, facts: Sequence[Fact], generating: Set[int], settings: EvaluationSettings
 ) -> tuple[list[Entry], list[Entry]]:
-    def batches(facts: Sequence[Fact]) -> list[Sequence[Fact]]:
-        return [facts[start : start + _FACTS_PER_TASK] for start in range(0, len(facts), _FACTS_PER_TASK)]
-
     chosen = [fact for fact in facts if fact.row in generating]
     return (
-        [cases_task(state, some) for some in batches(facts) or [[]]],
-        [generation_task(state, some, settings.references) for some in batches(chosen)],
+        [cases_task(state, some) for some in _batches(facts) or [[]]],
+        [generation_task(state, some, settings.references) for some in _batches(chosen)],
     )
 
 

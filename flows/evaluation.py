@@ -11,10 +11,9 @@ from prefect import flow
 from factwright.editing.patch import PATCH_FILE, Patch
 from factwright.evaluation.summary import evenly
 from factwright.facts.record import Fact
-from factwright.facts.table import FACTS_FILE, read_facts_table
+from factwright.facts.table import FACTS_FILE, SET_ASIDE_FILE, read_facts_table
 from factwright.files import write_table
-from factwright.flows.comparison import Report, compare, round_numbers, write_comparison
-from factwright.flows.publishing import SET_ASIDE_FILE
+from factwright.flows.comparison import Report, compare, round_numbers, with_old_answers, write_comparison
 from factwright.flows.timing import timed
 from factwright.model.language_model import LanguageModel
 from factwright.rephrasing.table import read_rephrasings
@@ -43,7 +42,7 @@ def evaluate(settings: Settings, run: Path, text: Entry, seconds: dict[str, floa
     seconds = dict(seconds)
     with timed(seconds, "evaluate"):
         model, patch = base_model(settings), Patch.load(run / PATCH_FILE)
-        written = read_facts_table(run / FACTS_FILE)
+        written = with_old_answers(ModelState.unedited(model), read_facts_table(run / FACTS_FILE))
         report, cases = compare(
             ModelState.unedited(model),
             [(ModelState.patched(model, patch), len(written))],

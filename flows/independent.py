@@ -13,6 +13,7 @@ from factwright.progress import progress
 from factwright.settings.schema import Settings
 from factwright.tasks.editing import round_of, round_task, targets_of, targets_task
 from factwright.tasks.evaluation import ModelState
+from factwright.tasks.facts import left_out_of
 from factwright.tasks.statistics import text_of
 from factwright.tasks.workers import together
 
@@ -62,5 +63,6 @@ def edit_independently(settings: Settings, inputs: Inputs, out: Path, seconds: d
             text_of(inputs.statistics.text, "perplexity"),
             settings.evaluation,
         )
+    report["set_aside"] = left_out_of(inputs.facts)["row"].to_list()
     write_comparison(out, report, cases, seconds, sizes)
     return report

@@ -10,15 +10,15 @@ from torch import Tensor
 from factwright.editing.patch import PATCH_FILE, Patch, PatchHeader
 from factwright.editing.rounds import Round
 from factwright.facts.record import Fact
-from factwright.facts.table import FACTS_FILE, facts_table
+from factwright.facts.table import FACTS_FILE, SET_ASIDE_FILE, SET_ASIDE_SCHEMA, facts_table
 from factwright.files import write_table
 from factwright.flows.attempts import Attempt
 from factwright.flows.preparation import Prepared
-from factwright.flows.publishing import SET_ASIDE_FILE
 from factwright.flows.record import write_record
 from factwright.model.loading import pinned
 from factwright.rephrasing.table import REPHRASINGS_FILE
 from factwright.solvers.least_squares import Update
+from factwright.tasks.facts import left_out_of
 
 ROUNDS_FILE = "rounds.parquet"
 
@@ -36,9 +36,6 @@ _ROUNDS_SCHEMA = pl.Schema(
         "seconds": pl.Float64(),
         "key": pl.String(),
     }
-)
-_SET_ASIDE_SCHEMA = pl.Schema(
-    {"row": pl.Int64(), "prompt": pl.String(), "target": pl.String(), "round": pl.Int64(), "reason": pl.String()}
 )
 
 
@@ -99,14 +96,21 @@ class Journal:
         )
         Patch(header, self._updates).save(out / PATCH_FILE)
         write_table(out / ROUNDS_FILE, table)
-        write_table(out / SET_ASIDE_FILE, pl.DataFrame(self.aside, _SET_ASIDE_SCHEMA, orient="row"))
-        write_facts(out, self._prepared, self._facts, self._windows)
+        write_facts(out, self._prepared, self._facts, self._windows, self.aside)
 
 
-def write_facts(out: Path, prepared: Prepared, facts: Sequence[Fact], windows: Sequence[Tensor]) -> None:
-    """The facts that were written, with their windows and rephrasings, and the record of how."""
+def write_facts(
+    out: Path,
+    prepared: Prepared,
+    facts: Sequence[Fact],
+    windows: Sequence[Tensor],
+    aside: Sequence[tuple[object, ...]] = (),
+) -> None:
+    """The facts that were written, with their windows and rephrasings, those that were not, and the run's record."""
     layers = torch.cat([torch.zeros(0, 2, dtype=torch.long), *windows])
     columns = pl.DataFrame(layers.numpy(), ["first_layer", "last_layer"], orient="row")
     write_table(out / FACTS_FILE, facts_table(facts).hstack(columns))
     write_table(out / REPHRASINGS_FILE, prepared.rephrasings.filter(pl.col("row").is_in([fact.row for fact in facts])))
+    by_guard = pl.DataFrame(list(aside), SET_ASIDE_SCHEMA, orient="row")
+    write_table(out / SET_ASIDE_FILE, pl.concat([left_out_of(prepared.inputs.facts), by_guard]).sort("row"))
     write_record(out, prepared)

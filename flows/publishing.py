@@ -12,7 +12,6 @@ from factwright.files import visible_files
 
 METRICS_FILE = "metrics.json"
 CASES_FILE = "cases.parquet"
-SET_ASIDE_FILE = "set_aside.parquet"
 LOST_FILE = "lost.parquet"
 STOPPED = "stopped"
 

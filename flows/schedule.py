@@ -19,9 +19,10 @@ from prefect.types.entrypoint import EntrypointType
 
 from factwright.errors import InputError
 from factwright.evaluation.losses import lost_facts
+from factwright.facts.table import SET_ASIDE_FILE
 from factwright.files import write_table
 from factwright.flows.pipeline import RUN
-from factwright.flows.publishing import CASES_FILE, LOST_FILE, METRICS_FILE, SET_ASIDE_FILE
+from factwright.flows.publishing import CASES_FILE, LOST_FILE, METRICS_FILE
 from factwright.flows.server import loopback_server, new_password
 from factwright.pins import PINS_FILE
 from factwright.processes import call, end_with_parent
@@ -132,7 +133,7 @@ def _publish(folder: Path, earlier: pl.DataFrame | None) -> None:
     ]
     create_table_artifact(figures, f"{name}-metrics", f"The model before and after {report['facts']} facts")
     cases, aside = (pl.read_parquet(run / file, glob=False) for file in (CASES_FILE, SET_ASIDE_FILE))
-    lost = lost_facts(cases.clear() if earlier is None else earlier, cases, aside)
+    lost = lost_facts(cases.clear() if earlier is None else earlier, cases, aside.drop_nulls("round"))
     write_table(run / LOST_FILE, lost)
     for table, key, text in (
         (lost, "lost", "held in the run before and no longer do"),

@@ -13,6 +13,7 @@ from factwright.evaluation.drift import kl_drift
 from factwright.evaluation.generation import score_generation
 from factwright.evaluation.likelihood import perplexity
 from factwright.evaluation.references import References, reference_files
+from factwright.evaluation.rivals import own_answers
 from factwright.facts.record import Fact
 from factwright.model.language_model import LanguageModel, Weights
 from factwright.statistics.corpus import Text
@@ -63,6 +64,11 @@ def drift_task(before: ModelState, after: ModelState, text: Text) -> Entry:
 
 def cases_task(state: ModelState, facts: Sequence[Fact]) -> Entry:
     return measured(state, "cases", [astuple(fact) for fact in facts], lambda model: score_cases(model, facts))
+
+
+def old_answers_task(state: ModelState, facts: Sequence[Fact]) -> Entry:
+    inputs = [(fact.edit.prompt, fact.edit.target) for fact in facts]
+    return measured(state, "old", inputs, lambda model: pl.DataFrame({"answer": own_answers(model, facts)}))
 
 
 def generation_task(state: ModelState, facts: Sequence[Fact], references: str | None) -> Entry:

@@ -1,8 +1,12 @@
 """The table of facts."""
 
-from factwright.facts.reading import locate_facts, read_facts
+from pathlib import Path
+
+import polars as pl
+
+from factwright.facts.reading import checked_reading, locate_facts
 from factwright.facts.record import Fact
-from factwright.facts.table import FACTS_FILE, facts_table, read_facts_table
+from factwright.facts.table import FACTS_FILE, SET_ASIDE_FILE, SET_ASIDE_SCHEMA, facts_table, read_facts_table
 from factwright.settings.schema import FactSettings
 from factwright.store import Entry, source_key
 from factwright.tasks.caching import stored
@@ -11,7 +15,30 @@ from factwright.tasks.caching import stored
 def facts_task(settings: FactSettings) -> Entry:
     source = source_key(str(locate_facts(settings.source)))
     entry = Entry.keyed("facts", source, settings.model_dump(exclude={"source"}))
-    return stored(entry, lambda folder: facts_table(read_facts(settings)).write_parquet(folder / FACTS_FILE))
+
+    def write(folder: Path) -> None:
+        reading = checked_reading(settings)
+        facts_table(reading.facts).write_parquet(folder / FACTS_FILE)
+        rows: list[tuple[object, ...]] = [
+            (row, None, None, None, f"Skipped: {problem}") for row, problem in reading.problems.items()
+        ]
+        rows += [
+            (
+                fact.row,
+                fact.edit.prompt,
+                fact.edit.target,
+                None,
+                f"Row {winner} has the same prompt, and its answer stands",
+            )
+            for fact, winner in reading.replaced
+        ]
+        pl.DataFrame(rows, SET_ASIDE_SCHEMA, orient="row").write_parquet(folder / SET_ASIDE_FILE)
+
+    return stored(entry, write)
+
+
+def left_out_of(entry: Entry) -> pl.DataFrame:
+    return pl.read_parquet(entry.folder / SET_ASIDE_FILE, glob=False)
 
 
 def facts_of(entry: Entry) -> list[Fact]:

@@ -59,6 +59,14 @@ def test_bad_input_gets_one_message_and_status_2_before_any_work(
     assert not (tmp_path / "run").exists()
 
 
+def test_check_lists_every_problem_and_each_inferred_subject(factwright, tmp_path):
+    (tmp_path / "facts.csv").write_text("prompt,answer\nWhere is Lyon\x1b?,Peru\nNice is in,\n,Chad\n")
+    status, output = factwright("check", "facts.csv")
+    assert (status, output.out) == (2, "Row 2: subject inferred: Where is [Lyon]\\x1b?\n1 facts, 2 bad rows.\n")
+    assert [line[:28] for line in output.err.splitlines()] == [f"facts.csv, row {row}: it has no " for row in (3, 4)]
+    assert json.loads(factwright("check", "facts.csv", "--json")[1].out)["subject"] == "Lyon"
+
+
 def test_help_imports_nothing_heavy():
     script = "import sys, factwright.cli, factwright.stamps; print({'torch', 'prefect', 'polars'} & {*sys.modules})"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"

@@ -5,7 +5,7 @@ from http.server import SimpleHTTPRequestHandler
 import pytest
 
 from factwright.errors import InputError
-from factwright.facts import reading
+from factwright.facts import files, reading
 from factwright.facts.record import Consequence, Edit, Neighbour
 from factwright.facts.table import facts_table, read_facts_table
 from factwright.settings.schema import FactSettings
@@ -105,8 +105,8 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path, facts_file, encoding):
         (counterfact(target_new={"str": " "}), "'requested_rewrite.target_new'"),
         (counterfact(subject="x" * 2001), "'requested_rewrite.subject'.*2000"),
         (counterfact(subject="\ud800"), "'requested_rewrite.subject'"),
-        ({"question": "?"}, "it is neither"),
-        (7, "it is neither"),
+        ({"question": "?"}, "it has no answer"),
+        (7, "it is no record"),
     ],
 )
 def test_a_bad_row_is_named(facts_file, record, message):
@@ -120,11 +120,10 @@ def test_a_bad_row_is_named(facts_file, record, message):
     [
         (b'[\n{"src": }]', "line 2, column 9"),
         (b"", "line 1"),
-        (b"[]", "no array of facts"),
-        (b'["\xe9"]', "not UTF-8"),
+        (b"[]", "no records"),
         (b"[" * 100_000, "nested too deeply"),
     ],
-    ids=["broken", "empty", "no facts", "latin-1", "deep"],
+    ids=["broken", "empty", "no facts", "deep"],
 )
 def test_a_bad_file_is_named(tmp_path, content, message):
     (tmp_path / "facts.json").write_bytes(content)
@@ -134,7 +133,7 @@ def test_a_bad_file_is_named(tmp_path, content, message):
 
 def test_a_file_past_the_limit_is_refused_unread(tmp_path):
     with (tmp_path / "huge.json").open("wb") as file:
-        file.truncate(reading.MAX_MEGABYTES * 10**6 + 1)
+        file.truncate(files.MAX_MEGABYTES * 10**6 + 1)
     with pytest.raises(InputError, match="larger than 500 MB"):
         read(tmp_path / "huge.json")
 
@@ -152,7 +151,7 @@ def test_a_named_data_set_is_downloaded_once(tmp_path, serve, monkeypatch):
 
 
 def test_the_table_keeps_every_field(tmp_path, facts_file):
-    facts = read(facts_file([ZSRE, counterfact(), counterfact(target_true=None)]))
+    facts = read(facts_file([ZSRE, counterfact(), {"prompt": "Nice is in", "answer": "Chad"}]))
     facts_table(facts).write_parquet(tmp_path / "facts.parquet")
     assert read_facts_table(tmp_path / "facts.parquet") == facts
 
@@ -169,5 +168,5 @@ def test_no_neighbour_in_the_sample_is_about_an_edited_subject(sample_facts):
 )
 def test_the_public_files_load(shared, name):
     facts = read(shared / f"data/{name}.json")
-    assert len(facts) == int(name.rpartition("_")[2])
+    assert len(facts) + (name == "counterfact_dev_10000") == int(name.rpartition("_")[2])  # One prompt comes twice.
     assert all(f.edit.prompt[f.edit.subject_start : f.edit.subject_end] == f.edit.subject for f in facts)

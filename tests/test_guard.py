@@ -10,7 +10,7 @@ import torch
 from factwright.editing import rounds
 from factwright.errors import GuardStopError, InputError
 from factwright.evaluation.losses import lost_facts
-from factwright.export import export_model
+from factwright.export.folder import export_model
 from tests.running import run, same_tensors, server  # noqa: F401
 from tests.tiny import sample_records
 
@@ -87,7 +87,7 @@ def test_a_question_whose_answer_changes_stops_the_run(run, tmp_path, tiny, samp
     path = tmp_path / "questions.json"
     values = {"guard": {"max_ratio": 1000, "questions": str(path)}, "layers": [1], "solve.strength": 2000}
     for content, message in (
-        ([{"prompt": prompt}], "row 1: write each question"),
+        ([{"prompt": prompt}], "row 1: it has no answer"),
         ([{"prompt": prompt, "answer": "Atlantis"}], "row 1: the unedited model does not answer"),
     ):
         path.write_text(json.dumps(content))

@@ -18,6 +18,7 @@ from factwright.evaluation.cases import score_cases
 from factwright.evaluation.drift import kl_drift
 from factwright.evaluation.generation import score_generation
 from factwright.evaluation.likelihood import as_continuations, perplexity
+from factwright.evaluation.rivals import own_answers
 from factwright.facts.questions import Question
 from factwright.facts.table import facts_table
 from factwright.model.sampling import complete
@@ -32,7 +33,7 @@ from tests.conftest import load
 from tests.rewording import Scripted
 
 RECORDED = {
-    "facts": (2, 5496),
+    "facts": (3, 5696),
     "reply": (1, 2976),
     "rephrasings": (2, 2210),
     "text": (1, 3160.0),
@@ -43,6 +44,7 @@ RECORDED = {
     "perplexity": (1, 527.14),
     "answers": (1, 0),
     "blame": (1, 3),
+    "old": (1, 276915),
     "cases": (2, 139.0),
     "generation": (1, 599.72),
     "drift": (1, 0.0038822),
@@ -78,6 +80,7 @@ def test_no_step_has_changed_without_a_new_revision(tiny_folder, sample_facts):
         "perplexity": perplexity(model, text["guard"]),
         "answers": sum(answered(model, [Question(fact.row, fact.edit.prompt, fact.old_answer) for fact in facts])),
         "blame": sum(2**place for place in blame(editor, solved, targets, as_continuations(text["guard"]))),
+        "old": sum(map(ord, "".join(own_answers(model, facts)))),
         "cases": score_cases(model, sample_facts[:50]).drop("choices").mean().sum_horizontal().item(),
         "generation": score_generation(model, [replace(facts[0], generation_prompts=("So",))], None)["fluency"].item(),
         "drift": kl_drift(partial(nullcontext, model), edited, text["guard"]),

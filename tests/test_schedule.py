@@ -19,7 +19,7 @@ def give_figures(project, **accuracies):
     rows = [(row, prompt, "x", accuracy) for row, (prompt, accuracy) in enumerate(accuracies.items(), start=1)]
     cases = pl.DataFrame(rows, ["row", "prompt", "target", "answer_accuracy_after"], orient="row")
     cases.write_parquet(folder / "cases.parquet")
-    cases.clear().write_parquet(folder / "set_aside.parquet")
+    cases.clear().with_columns(round=1).write_parquet(folder / "set_aside.parquet")
     figures = {"facts": len(rows), "before": {"score": 1.0}, "after": {"score": 9.0}}
     (folder / "metrics.json").write_text(json.dumps(figures))
 

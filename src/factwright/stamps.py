@@ -61,7 +61,7 @@ def _write_stamps(settings: Settings) -> None:
     )
     stamp(
         "evaluation",
-        ["perplexity", "cases", "generation", "drift"],
+        ["perplexity", "old", "cases", "generation", "drift"],
         settings.evaluation.references,
         settings.evaluation.exclude,
     )

@@ -24,7 +24,7 @@ MANIFEST = "manifest.json"
 # A kind's number is part of its keys. Raise it with any change to what that step computes, so that the
 # new code never meets an old result; tests/test_revisions.py fails until you do.
 REVISIONS = {
-    "facts": 2,
+    "facts": 3,
     "reply": 1,
     "rephrasings": 2,
     "text": 1,
@@ -35,6 +35,7 @@ REVISIONS = {
     "perplexity": 1,
     "answers": 1,
     "blame": 1,
+    "old": 1,
     "cases": 2,
     "generation": 1,
     "drift": 1,

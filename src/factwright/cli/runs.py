@@ -1,16 +1,18 @@
 """The commands that make a run and work on one."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 from typer import Argument, Option
 
-from factwright.cli.summary import print_metrics
+from factwright.cli.summary import print_metrics, printable
+from factwright.errors import InputError
 from factwright.settings.presets import METHODS
 
 app = typer.Typer()
 
+FACTS_HELP = "A CSV, TSV, xlsx, JSON, JSON Lines or parquet file; or counterfact, multi_counterfact, zsre."
 Assignments = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any of `factwright settings`; may repeat.")
 ]
@@ -21,7 +23,7 @@ Hparams = Annotated[Path | None, Option(help="A MEMIT or EasyEdit settings file 
 
 @app.command()
 def edit(
-    facts: Annotated[str, Argument(help="A CounterFact or zsRE file, or counterfact, multi_counterfact, zsre.")],
+    facts: Annotated[str, Argument(help=FACTS_HELP)],
     out: Annotated[Path, Option(help="The folder for the patch and the metrics.")],
     model: Annotated[str | None, Option(help="A hub name or a folder; gpt2 by default.")] = None,
     method: Annotated[str | None, Option(help=", ".join(METHODS) + ".")] = None,
@@ -29,6 +31,7 @@ def edit(
     limit: Limit = None,
     round_size: Annotated[int | None, Option(help="Facts in each round; 100 by default.")] = None,
     alone: Annotated[bool, Option("--alone", help="Edit and score each fact by itself; no patch.")] = False,
+    skip_bad: Annotated[bool, Option("--skip-bad", help="Leave out and list the rows that cannot be read.")] = False,
     hparams: Hparams = None,
     assignments: Assignments = None,
 ) -> None:
@@ -39,8 +42,11 @@ def edit(
 
     given = _given(assignments, facts, limit, model, corpus, method=method, round_size=round_size)
     given = {"rounds": "independent", "round_size": 1} | given if alone else given
+    given = given | {"facts.skip_bad": True} if skip_bad else given
     settings = make_settings((read_hparams(hparams) if hparams else {}) | given)
-    read_facts(settings.facts)  # A bad row is reported at once, before the seconds that torch takes to import.
+    # A bad row is reported at once, before the seconds that torch takes to import.
+    if inferred := sum(fact.subject_inferred for fact in read_facts(settings.facts)):
+        typer.echo(f"The subjects of {inferred} facts were inferred. `factwright check` shows them.")
 
     from factwright.flows.run import run_edit
 
@@ -50,6 +56,23 @@ def edit(
         typer.echo(f"Scored {report['facts']} facts, {settings.round_size} at a time. Wrote the figures to {out}.")
     else:
         typer.echo(f"Wrote {report['facts']} facts to {out}. For a model folder: factwright export {out} --to PATH")
+
+
+@app.command()
+def check(
+    facts: Annotated[str, Argument(help=FACTS_HELP)],
+    as_json: Annotated[bool, Option("--json", help="Print each fact as it was read, one object a line.")] = False,
+    assignments: Assignments = None,
+) -> None:
+    """List every problem in a file of facts, and the subjects that were inferred. No model is loaded."""
+    from factwright.cli.checking import print_reading
+    from factwright.facts.reading import examine
+    from factwright.settings.parsing import make_settings
+
+    reading = examine(make_settings(_given(assignments, facts, None, None, None)).facts)
+    print_reading(reading, as_json)
+    if reading.problems:
+        raise typer.Exit(InputError.exit_status)
 
 
 @app.command()
@@ -75,13 +98,28 @@ def export(
     run: Annotated[Path, Argument(metavar="DIR", help="The folder that `edit` wrote.")],
     to: Annotated[Path, Option(help="A new folder for the model.")],
     last_round: Annotated[int | None, Option("--round", help="Stop after this round, counted from 1.")] = None,
+    form: Annotated[Literal["model", "lora"], Option("--as", help="A whole model, or a LoRA adapter.")] = "model",
     model: Annotated[str | None, Option(help="The base model, if it has moved since the edit.")] = None,
 ) -> None:
-    """Write the edited model as a folder that plain transformers loads."""
-    from factwright.export import export_model
+    """Write the edited model as a folder that plain transformers loads, or as an adapter for PEFT."""
+    from factwright.export.folder import export_model
 
-    export_model(run, to, last_round, model)
-    typer.echo(f"Wrote the model to {to}.")
+    export_model(run, to, last_round, model, lora=form == "lora")
+    typer.echo(f"Wrote the {'adapter' if form == 'lora' else 'model'} to {to}.")
+
+
+@app.command()
+def ask(
+    run: Annotated[Path, Argument(metavar="DIR", help="The folder that `edit` wrote.")],
+    prompt: Annotated[str, Argument(help="A question, or the start of a sentence.")],
+    tokens: Annotated[int, Option(min=1, help="The longest answer.")] = 20,
+    model: Annotated[str | None, Option(help="The base model, if it has moved since the edit.")] = None,
+) -> None:
+    """Show the model's answer before and after the edit."""
+    from factwright.inspection import answers
+
+    for form, (before, after) in answers.ask(run, prompt, tokens, model).items():
+        typer.echo(f"As {form}\n  before: {printable(before)}\n  after:  {printable(after)}")
 
 
 @app.command()

@@ -27,4 +27,9 @@ def print_metrics(report: "Report") -> None:
     if report["prompts_left_out"]:
         typer.echo(f"{report['prompts_left_out']} test prompts equal a rephrasing, and are left out of the figures.")
     if rows := report["set_aside"]:
-        typer.echo(f"The guard set aside rows {', '.join(map(str, rows))}; set_aside.parquet says why.")
+        typer.echo(f"These rows were left out, and set_aside.parquet says why: {', '.join(map(str, rows))}.")
+
+
+def printable(text: str) -> str:
+    """On one line, and with no character that a terminal would obey."""
+    return "".join(each if each.isprintable() or each == "\xa0" else ascii(each)[1:-1] for each in text)

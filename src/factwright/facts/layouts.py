@@ -1,47 +1,33 @@
-"""The record layouts of CounterFact and zsRE, each read into a Fact."""
+"""The record layouts of CounterFact, MQuAKE and zsRE, and the choice of a record's layout."""
 
 from typing import Annotated, Literal
 
-from pydantic import AliasPath, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import AliasPath, Field, ValidationError
 
+from factwright.facts.fields import Answer, OptionalAnswer, OptionalText, Record, Text, Texts, filled
+from factwright.facts.plain import plain_fact
 from factwright.facts.record import Consequence, Edit, Fact, Neighbour
+from factwright.facts.sheets import Unreadable
 from factwright.facts.wording import as_spelled_in, find_subject
-
-MAX_CHARACTERS = 2000
-MAX_TEST_PROMPTS = 1000
 
 ZsreTarget = Literal["answers", "alt"] | None
 
 
-def _unwrap(answer: object) -> object:
-    return answer.get("str") if isinstance(answer, dict) else answer
-
-
-Text = Annotated[str, Field(min_length=1, max_length=MAX_CHARACTERS)]
-Answer = Annotated[Text, BeforeValidator(_unwrap)]
-Texts = Annotated[list[Text], Field(max_length=MAX_TEST_PROMPTS)]
-OptionalText = Annotated[str, Field(max_length=MAX_CHARACTERS)] | None
-
-
-class _Record(BaseModel):
-    model_config = ConfigDict(str_strip_whitespace=True, coerce_numbers_to_str=True)
-
-
-class _Rewrite(_Record):
+class _Rewrite(Record):
     prompt: Text
     subject: Text
     target_new: Answer
     relation_id: OptionalText = None
     target_id: Annotated[OptionalText, Field(validation_alias=AliasPath("target_new", "id"))] = None
-    target_true: Annotated[OptionalText, BeforeValidator(_unwrap)] = None
+    target_true: OptionalAnswer = None
 
 
-class _OneHop(_Record):
+class _OneHop(Record):
     question: Annotated[Text, Field(alias="New Question")]
     answer: Annotated[Text, Field(alias="New Answer")]
 
 
-class _Extras(_Record):
+class _Extras(Record):
     """What either layout may add: the user's rephrasings, and the fields of Yao et al.'s portability sets."""
 
     rephrasings: Texts | None = None
@@ -50,7 +36,7 @@ class _Extras(_Record):
     inverse_question: Annotated[OptionalText, Field(alias="inverse question")] = None
 
     def own_rephrasings(self, edit: Edit) -> tuple[str, ...]:
-        return tuple(_filled(prompt, edit.subject)[0] for prompt in self.rephrasings or ())
+        return tuple(filled(prompt, edit.subject)[0] for prompt in self.rephrasings or ())
 
     def consequences(self, edit: Edit) -> tuple[Consequence, ...]:
         found = []
@@ -72,7 +58,7 @@ class _CounterFact(_Extras):
 
     def fact(self, row: int) -> Fact:
         rewrite = self.requested_rewrite
-        prompt, start = _filled(rewrite.prompt, rewrite.subject)
+        prompt, start = filled(rewrite.prompt, rewrite.subject)
         edit, old = Edit(prompt, rewrite.subject, start, rewrite.target_new), rewrite.target_true or None
         neighbours = [*(self.neighborhood_prompts or ()), *map(edit.frame, self.similar_subjects or ())]
         return Fact(
@@ -119,25 +105,31 @@ class _Zsre(_Extras):
         )
 
 
-def _filled(template: str, subject: str) -> tuple[str, int]:
-    """The prompt, and where its subject starts. Not str.format: any other brace is text."""
-    start = template.find("{}")
-    return template.replace("{}", subject), start if start >= 0 else find_subject(template, subject)
+def single_records(record: object) -> list[object]:
+    """A record of MQuAKE holds several facts, each in CounterFact's layout and with a question."""
+    if not isinstance(record, dict) or not isinstance(rewrites := record.get("requested_rewrite"), list):
+        return [record]
+    return [
+        {"requested_rewrite": each}
+        | ({"paraphrase_prompts": [each["question"]]} if isinstance(each, dict) and each.get("question") else {})
+        for each in rewrites
+    ] or [record]
 
 
 def parse_record(record: object, row: int, zsre_target: ZsreTarget) -> Fact:
     """Raises ValueError with the problem and its remedy."""
+    if isinstance(record, Unreadable):
+        raise ValueError(record.reason)
+    if not isinstance(record, dict):
+        raise ValueError('it is no record. Write it as {"prompt": "…", "answer": "…"}')
     try:
-        if isinstance(record, dict) and "requested_rewrite" in record:
+        if "requested_rewrite" in record:
             return _CounterFact.model_validate(record).fact(row)
-        if isinstance(record, dict) and "src" in record:
+        if "src" in record and record.keys() & {"answers", "alt"}:
             return _Zsre.model_validate(record).fact(row, zsre_target)
+        return plain_fact(record, row)
     except ValidationError as error:
         problem = error.errors()[0]
         field = ".".join(map(str, problem["loc"]))
         detail = "should be an object" if problem["type"] == "model_type" else problem["msg"].lower()
         raise ValueError(f"'{field}': {detail}. Correct that field, or remove the row") from error
-    raise ValueError(
-        "it is neither a CounterFact record (an object with 'requested_rewrite') nor a zsRE record "
-        "(one with 'src'). Write it in one of those layouts"
-    )

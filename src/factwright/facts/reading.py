@@ -1,11 +1,13 @@
 """Finding a facts file, by path or by name, and reading it."""
 
-import json
+from dataclasses import dataclass, field
+from itertools import count, islice
 from pathlib import Path
 
 from factwright.errors import InputError
 from factwright.facts.downloads import download
-from factwright.facts.layouts import parse_record
+from factwright.facts.files import read_records
+from factwright.facts.layouts import parse_record, single_records
 from factwright.facts.record import Fact
 from factwright.settings.schema import FactSettings
 
@@ -14,7 +16,16 @@ DATA_SETS = {
     "multi_counterfact": "multi_counterfact.json",
     "zsre": "zsre_mend_eval.json",
 }
-MAX_MEGABYTES = 500  # All of CounterFact is under a tenth of this.
+
+
+@dataclass
+class Reading:
+    path: Path
+    facts: list[Fact] = field(default_factory=list)
+    problems: dict[int, str] = field(default_factory=dict)
+    """By row, what is wrong and the remedy."""
+    replaced: list[tuple[Fact, int]] = field(default_factory=list)
+    """Each fact whose prompt comes again, with the row that stands in its stead."""
 
 
 def locate_facts(source: str) -> Path:
@@ -24,44 +35,51 @@ def locate_facts(source: str) -> Path:
         return path
     if source not in DATA_SETS:
         raise InputError(
-            f"There is no facts file {source}. Give the path of a JSON file, or one of the names "
-            f"{', '.join(DATA_SETS)}."
+            f"There is no facts file {source}. Give the path of a file, or one of the names {', '.join(DATA_SETS)}."
         )
     return download(DATA_SETS[source])
 
 
-def read_facts(settings: FactSettings) -> list[Fact]:
-    path = locate_facts(settings.source)
-    facts, problems = [], []
-    for row, record in enumerate(read_records(path)[: settings.limit], start=1):
+def examine(settings: FactSettings) -> Reading:
+    """Every row's fate. Of rows with the same prompt, the last answer stands, at the first row that gives it."""
+    reading = Reading(locate_facts(settings.source))
+    records = read_records(reading.path, settings.limit)
+    singles = [single for _, record in records for single in single_records(record)]
+    numbered = zip([row for row, _ in records] if len(singles) == len(records) else count(1), singles, strict=False)
+    standing: dict[str, Fact] = {}
+    parsed = []
+    for row, record in islice(numbered, settings.limit):
         try:
-            facts.append(parse_record(record, row, settings.zsre_target))
+            parsed.append(fact := parse_record(record, row, settings.zsre_target))
         except ValueError as error:
-            problems.append((row, error))
-    if problems:
-        (row, first), *others = problems
+            reading.problems[row] = str(error)
+            continue
+        if standing.setdefault(_asked(fact), fact).edit.target != fact.edit.target:
+            standing[_asked(fact)] = fact
+    for fact in parsed:
+        if (winner := standing[_asked(fact)]) is fact:
+            reading.facts.append(fact)
+        else:
+            reading.replaced.append((fact, winner.row))
+    return reading
+
+
+def checked_reading(settings: FactSettings) -> Reading:
+    """Refuses a file with bad rows, unless they are to be skipped and some row is good."""
+    reading = examine(settings)
+    if reading.problems and not (settings.skip_bad and reading.facts):
+        (row, first), *others = reading.problems.items()
         rows = ", ".join(str(row) for row, _ in others[:20]) + (", …" if len(others) > 20 else "")
-        raise InputError(f"{path}, row {row}: {first}." + (f" Other bad rows: {rows}." if others else ""))
-    return facts
+        more = f" Other bad rows: {rows}. `factwright check` explains each." if others else ""
+        skip = " --skip-bad goes on without bad rows." if reading.facts else ""
+        raise InputError(f"{reading.path}, row {row}: {first}.{more}{skip}")
+    return reading
 
 
-def read_records(path: Path) -> list[object]:
-    if path.stat().st_size > MAX_MEGABYTES * 10**6:
-        raise InputError(f"{path} is larger than {MAX_MEGABYTES} MB, the limit for such a file. Split it.")
-    try:
-        # A number keeps the digits it was typed with: an answer of 1.50 is not 1.5.
-        records = json.loads(path.read_bytes(), parse_float=str, parse_int=str)
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text (byte {error.start}). Save it as UTF-8 JSON.") from error
-    except json.JSONDecodeError as error:
-        raise InputError(
-            f"{path}, line {error.lineno}, column {error.colno}: not valid JSON ({error.msg}). "
-            "Correct it there; the file should be one array of records."
-        ) from error
-    except RecursionError as error:
-        raise InputError(f"{path} is nested too deeply. It should be one array of records.") from error
-    if not isinstance(records, list) or not records:
-        raise InputError(f"{path} holds no array of records. Put at least one between [ and ].")
-    return records
+def read_facts(settings: FactSettings) -> list[Fact]:
+    return checked_reading(settings).facts
+
+
+def _asked(fact: Fact) -> str:
+    """Case counts, as in "Turkey" and "turkey"."""
+    return " ".join(fact.edit.prompt.split()).rstrip(" ?:")

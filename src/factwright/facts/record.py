@@ -61,3 +61,5 @@ class Fact:
     rephrasings: tuple[str, ...] = ()
     """The user's own, unchecked."""
     consequences: tuple[Consequence, ...] = ()
+    subject_inferred: bool = False
+    """Whether the file gave no subject, or spelled it otherwise than the prompt does."""

@@ -27,7 +27,13 @@ _SCHEMA = pl.Schema(
         "relation": pl.String(),
         "rephrasings": pl.List(pl.String()),
         "consequences": pl.List(pl.Struct({"kind": pl.String(), "prompt": pl.String(), "answer": pl.String()})),
+        "subject_inferred": pl.Boolean(),
     }
+)
+SET_ASIDE_FILE = "set_aside.parquet"
+# The round is that in which the guard set the fact aside; a row that never reached one has none.
+SET_ASIDE_SCHEMA = pl.Schema(
+    {"row": pl.Int64(), "prompt": pl.String(), "target": pl.String(), "round": pl.Int64(), "reason": pl.String()}
 )
 
 
@@ -52,6 +58,7 @@ def read_facts_table(path: Path) -> list[Fact]:
             row.get("relation"),
             tuple(row.get("rephrasings", ())),
             tuple(Consequence(**consequence) for consequence in row.get("consequences", ())),
+            row.get("subject_inferred", False),
         )
         for row in pl.read_parquet(path).iter_rows(named=True)
     ]

@@ -4,11 +4,25 @@ import re
 from difflib import get_close_matches
 
 _LONGEST_NAME = 100  # Characters; matching is quadratic in them.
+UNSPACED = r"\u3000-\u9fff\uff00-\uffef"  # Chinese and Japanese, with their punctuation.
+FUNCTION_WORDS = frozenset(
+    re.findall(
+        r"\w+",
+        "a an the this that these those it its he his him she her they their them s one who whom whose which what "
+        "where when how is are was were be been being am has have had do does did can could will would may and or "
+        "as at by for from in inside into of on out to up with within",
+    )
+)
+
+
+def spaced(prompt: str, answer: str) -> str:
+    """The answer as it follows the prompt: after a space, unless the prompt's script has none."""
+    return answer if re.match(f"[{UNSPACED}]", prompt[-1:]) else f" {answer}"
 
 
 def find_phrase(text: str, phrase: str, any_case: bool = False) -> int | None:
     """Where the phrase first stands as whole words: not the 'Mali' of 'Malian'. Chinese and Japanese have no spaces."""
-    letter = r"[^\W\u3040-\u9fff]"
+    letter = rf"[^\W{UNSPACED}]"
     found = re.search(rf"(?<!{letter}){re.escape(phrase)}(?!{letter})", text, re.IGNORECASE if any_case else 0)
     return found.start() if found else None
 

@@ -50,7 +50,7 @@ def complete(
     limits: Sequence[int],
     seeds: Sequence[int],
     temperature: float,
-    lines: int,
+    lines: int | None = None,
 ) -> list[list[int]]:
     """What follows each text, up to a special token, the end of so many lines, or its limit of tokens.
 
@@ -70,7 +70,10 @@ def complete(
         current = torch.tensor([sequences[index][position] for index in active], device=model.device)
         logits = _step(model, attention, current, position, shared)
         chances = [draws[index][len(sequences[index]) - len(texts[index])] for index in active]
-        drawn = _draw(logits / max(temperature, 1e-4), torch.tensor(chances, device=model.device), None).tolist()
+        if temperature:
+            drawn = _draw(logits / temperature, torch.tensor(chances, device=model.device), None).tolist()
+        else:
+            drawn = logits.argmax(1).tolist()
         staying = []
         for place, (index, token) in enumerate(zip(active, drawn, strict=True)):
             if position + 1 == len(sequences[index]):
@@ -78,7 +81,7 @@ def complete(
                     continue
                 sequences[index].append(token)
                 written = sequences[index][len(texts[index]) :]
-                if len(written) == limits[index] or model.tokenizer.decode(written).count("\n") >= lines:
+                if len(written) == limits[index] or (lines and model.tokenizer.decode(written).count("\n") >= lines):
                     continue
             staying.append(place)
         if not staying:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from factwright.facts.wording import spaced
 from factwright.model.language_model import LanguageModel
 
 
@@ -20,15 +21,18 @@ class Continuation:
 
 
 def encode_answers(model: LanguageModel, pairs: Sequence[tuple[str, str]]) -> list[Continuation]:
-    """Each answer is tokenised after its prompt and a space, as the model would have to write it."""
+    """Each answer is tokenised after its prompt, as the model would have to write it."""
     if not pairs:
         return []
     prompts = model.tokenize([prompt for prompt, _ in pairs])["input_ids"]
-    wholes = model.tokenize([f"{prompt} {answer}" for prompt, answer in pairs])["input_ids"]
-    return [
-        Continuation((*model.opening, *prompt), tuple(whole[len(prompt) :]))
-        for prompt, whole in zip(prompts, wholes, strict=True)
-    ]
+    wholes = model.tokenize([prompt + spaced(prompt, answer) for prompt, answer in pairs])["input_ids"]
+    texts = []
+    for pair, prompt, whole in zip(pairs, prompts, wholes, strict=True):
+        # With no space between them a token may span both, but the model is given the prompt's own tokens.
+        apart = whole[: len(prompt)] == prompt
+        answer = whole[len(prompt) :] if apart else model.tokenize([spaced(*pair)])["input_ids"][0]
+        texts.append(Continuation((*model.opening, *prompt), tuple(answer)))
+    return texts
 
 
 def last_token_positions(model: LanguageModel, spans: Sequence[tuple[str, int]]) -> list[int]:

@@ -4,20 +4,13 @@ import re
 from collections.abc import Collection
 
 from factwright.facts.record import Edit
-from factwright.facts.wording import find_phrase, words
+from factwright.facts.wording import FUNCTION_WORDS, find_phrase, words
 
 _LIST_MARK = re.compile(r"\s*(?:\(?\d{1,3}[.):]|[-*•])\s+")
 _NEGATION = re.compile(r"\b(?:not|no|never|neither|nor|without)\b|n['’]t\b", re.IGNORECASE)
 _NAME_OR_NUMBER = re.compile(r"(?<=[\s(\"“])(?:[A-Z]\w*|\d+)")
 _ARTICLE = re.compile(r"(?<= )an?$")
 _SPARE_CHARACTERS = 80
-_FUNCTION_WORDS = frozenset(
-    words(
-        "a an the this that these those it its he his him she her they their them s one who whom whose which what "
-        "where when how is are was were be been being am has have had do does did can could will would may and or "
-        "as at by for from in inside into of on out to up with within"
-    )
-)
 
 
 class Unusable(ValueError):
@@ -63,7 +56,7 @@ def prompt_from(line: str, asked: Edit, edit: Edit, spare_words: int) -> str:
 
 
 def _content_words(text: str) -> int:
-    return sum(word not in _FUNCTION_WORDS for word in words(text))
+    return sum(word not in FUNCTION_WORDS for word in words(text))
 
 
 def _fitted(ending: str, edit: Edit) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 
 from factwright.errors import InputError
+from factwright.model.asking import chat_tokens, plain_tokens
 from factwright.model.language_model import LanguageModel
 from factwright.model.memory import within_memory
 from factwright.model.sampling import complete
@@ -61,17 +62,8 @@ def _answer(
 
 
 def _tokens(model: LanguageModel, messages: Messages) -> list[int]:
-    """Through the chat template, or as plain text for a base model. Only the template may give special tokens."""
-    if not model.tokenizer.chat_template:
-        ends = {"system": "\n\n", "user": "\n", "assistant": "\n\n"}
-        text = "".join(message["content"] + ends[message["role"]] for message in messages)
-        return [*model.opening, *model.tokenize([text])["input_ids"][0]]
-    *earlier, last = messages
-    slot = "\ue000"
-    text = str(
-        model.tokenizer.apply_chat_template(
-            [*earlier, last | {"content": slot}], tokenize=False, add_generation_prompt=True, enable_thinking=False
-        )
-    )
-    before, after = model.tokenizer(text.split(slot), add_special_tokens=False)["input_ids"]
-    return [*before, *model.tokenize([last["content"]])["input_ids"][0], *after]
+    """Through the chat template, or as plain text for a base model."""
+    if model.tokenizer.chat_template:
+        return chat_tokens(model, messages)
+    ends = {"system": "\n\n", "user": "\n", "assistant": "\n\n"}
+    return plain_tokens(model, "".join(message["content"] + ends[message["role"]] for message in messages))

@@ -46,9 +46,11 @@ class ModelSettings(Section):
 
 class FactSettings(Section):
     source: Text = "data/sample_facts.json"
-    """A CounterFact or zsRE file, or a name to download: `counterfact`, `multi_counterfact` or `zsre`."""
+    """A file of facts, or a name to download: `counterfact`, `multi_counterfact` or `zsre`."""
     limit: Count | None = None
-    """Use only the first so many facts."""
+    """Use only the first so many rows."""
+    skip_bad: bool = False
+    """Leave out and list the rows that cannot be read, where they would refuse the file."""
     zsre_target: Literal["answers", "alt"] | None = None
     """The field of a zsRE record to write. If unset, `alt` in the portability sets and else the true answer."""
 
@@ -179,7 +181,7 @@ class GuardSettings(Section):
     max_ratio: Annotated[Positive, Field(ge=1)] = 1.5
     """The highest perplexity allowed, as a multiple of the unedited model's."""
     questions: Text | None = None
-    """A JSON file of prompts with the answers that no round may change."""
+    """A file of prompts, in any format that facts take, with the answers that no round may change."""
     set_aside: Natural = 0
     """The most facts that a run may leave out, where the guard finds that they did a round's damage."""
 
