@@ -100,6 +100,7 @@ stages:
       - data/run/run.json
       - data/run/cases.parquet
       - data/run/retention.parquet
+      - data/run/report.html
     metrics:
       - data/run/metrics.json
 

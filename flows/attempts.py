@@ -11,11 +11,11 @@ from factwright.evaluation.likelihood import as_continuations
 from factwright.facts.questions import read_questions
 from factwright.facts.record import Fact
 from factwright.flows.preparation import Prepared
+from factwright.statistics.entries import text_of
 from factwright.store import Entry
 from factwright.tasks.editing import round_of, round_task, targets_of
 from factwright.tasks.evaluation import ModelState, number_of, perplexity_task, table_of
 from factwright.tasks.guard import answers_task, blame_task, blamed_of
-from factwright.tasks.statistics import text_of
 
 
 @dataclass(frozen=True)

@@ -97,15 +97,15 @@ def compare(
     return report, names.hstack(columns[0]).hstack(columns[1])
 
 
-def write_comparison(
-    out: Path, report: Report, cases: pl.DataFrame, seconds: dict[str, float], round_sizes: Sequence[int] | None = None
-) -> None:
+def write_comparison(out: Path, report: Report, cases: pl.DataFrame, seconds: dict[str, float]) -> None:
     stages = ("statistics", "rephrase", "edit", "evaluate")
     report["seconds"] = {stage: round(seconds.get(stage, 0.0), 2) for stage in stages}
-    if round_sizes is not None:
-        cases = cases.insert_column(1, pl.Series("round", round_numbers(round_sizes), pl.Int64))
     write_table(out / CASES_FILE, cases)
     write_json(out / METRICS_FILE, report)
+
+
+def with_rounds(cases: pl.DataFrame, sizes: Sequence[int]) -> pl.DataFrame:
+    return cases.insert_column(1, pl.Series("round", round_numbers(sizes), pl.Int64))
 
 
 def round_numbers(sizes: Sequence[int]) -> list[int]:

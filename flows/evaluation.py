@@ -11,17 +11,18 @@ from prefect import flow
 from factwright.editing.patch import PATCH_FILE, Patch
 from factwright.evaluation.summary import evenly
 from factwright.facts.record import Fact
-from factwright.facts.table import FACTS_FILE, SET_ASIDE_FILE, read_facts_table
+from factwright.facts.table import FACTS_FILE, read_facts_table
 from factwright.files import write_table
-from factwright.flows.comparison import Report, compare, round_numbers, with_old_answers, write_comparison
+from factwright.flows.comparison import Report, compare, round_numbers, with_old_answers, with_rounds, write_comparison
 from factwright.flows.timing import timed
 from factwright.model.language_model import LanguageModel
 from factwright.rephrasing.table import read_rephrasings
+from factwright.report.page import write_report
 from factwright.settings.schema import Settings
+from factwright.statistics.entries import text_of
 from factwright.store import Entry
 from factwright.tasks.evaluation import ModelState, cases_task, table_of
 from factwright.tasks.models import base_model
-from factwright.tasks.statistics import text_of
 
 RETENTION_FILE = "retention.parquet"
 
@@ -51,9 +52,15 @@ def evaluate(settings: Settings, run: Path, text: Entry, seconds: dict[str, floa
             text_of(text, "perplexity"),
             settings.evaluation,
         )
-        report["set_aside"] = pl.read_parquet(run / SET_ASIDE_FILE, glob=False)["row"].to_list()
-        write_table(out / RETENTION_FILE, _retention(model, patch, written, settings.evaluation.retention_facts))
-    write_comparison(out, report, cases, seconds, patch.header.round_sizes)
+        tables = {
+            name: pl.read_parquet(run / f"{name}.parquet", glob=False) for name in ("facts", "rounds", "set_aside")
+        }
+        report["set_aside"] = tables["set_aside"]["row"].to_list()
+        retention = _retention(model, patch, written, settings.evaluation.retention_facts)
+        write_table(out / RETENTION_FILE, retention)
+        cases = with_rounds(cases, patch.header.round_sizes)
+        write_report(out, report, patch.header.recipe, cases=cases, retention=retention, **tables)
+    write_comparison(out, report, cases, seconds)
     return report
 
 

@@ -25,8 +25,8 @@ from factwright.flows.session import session
 from factwright.progress import progress
 from factwright.rephrasing.table import REPHRASINGS_FILE, read_rephrasings
 from factwright.settings.parsing import given_values, make_settings
+from factwright.statistics.entries import moments_of
 from factwright.tasks.editing import round_of
-from factwright.tasks.statistics import moments_of
 from factwright.tasks.workers import in_turn
 
 

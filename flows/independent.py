@@ -5,16 +5,16 @@ from pathlib import Path
 
 from prefect import flow
 
-from factwright.flows.comparison import Report, compare, write_comparison
+from factwright.flows.comparison import Report, compare, with_rounds, write_comparison
 from factwright.flows.outputs import write_facts
 from factwright.flows.preparation import Inputs, prepare
 from factwright.flows.timing import timed
 from factwright.progress import progress
 from factwright.settings.schema import Settings
+from factwright.statistics.entries import text_of
 from factwright.tasks.editing import round_of, round_task, targets_of, targets_task
 from factwright.tasks.evaluation import ModelState
 from factwright.tasks.facts import left_out_of
-from factwright.tasks.statistics import text_of
 from factwright.tasks.workers import together
 
 # Targets are searched so many at a time, whatever the rounds' size, so that rounds of every size share them.
@@ -64,5 +64,5 @@ def edit_independently(settings: Settings, inputs: Inputs, out: Path, seconds: d
             settings.evaluation,
         )
     report["set_aside"] = left_out_of(inputs.facts)["row"].to_list()
-    write_comparison(out, report, cases, seconds, sizes)
+    write_comparison(out, report, with_rounds(cases, sizes), seconds)
     return report

@@ -32,7 +32,11 @@ _ROUNDS_SCHEMA = pl.Schema(
         "target_loss": pl.Float64(),
         "guard_perplexity": pl.Float64(),
         "perplexity_ratio": pl.Float64(),
-        "drops": pl.List(pl.Struct({"layer": pl.Int64(), "rank": pl.Int64(), "detected": pl.Boolean()})),
+        "drops": pl.List(
+            pl.Struct(
+                {"layer": pl.Int64(), "rank": pl.Int64(), "detected": pl.Boolean(), "spectrum": pl.List(pl.Float32())}
+            )
+        ),
         "seconds": pl.Float64(),
         "key": pl.String(),
     }

@@ -102,9 +102,9 @@ def _edit(settings: Settings) -> None:
     from factwright.flows.preparation import Inputs
     from factwright.flows.session import session
     from factwright.flows.statistics import Statistics
+    from factwright.statistics.entries import moments_entry
     from factwright.tasks.facts import facts_of
     from factwright.tasks.models import base_model
-    from factwright.tasks.statistics import moments_entry
 
     settings, facts, text = fit_to_model(settings), Entry.open(FACTS), Entry.open(TEXT)
     model = base_model(settings)

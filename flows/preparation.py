@@ -11,11 +11,11 @@ from factwright.facts.record import Edit, Fact
 from factwright.flows.statistics import Statistics
 from factwright.rephrasing.table import read_rephrasings, rephrasings_table
 from factwright.settings.schema import Settings
+from factwright.statistics.entries import moments_of
 from factwright.store import Entry
 from factwright.tasks.editing import prefixes_of, prefixes_task
 from factwright.tasks.facts import facts_of
 from factwright.tasks.models import base_model
-from factwright.tasks.statistics import moments_of
 
 
 @dataclass(frozen=True)

@@ -137,7 +137,7 @@ def _publish(folder: Path, earlier: pl.DataFrame | None) -> None:
     write_table(run / LOST_FILE, lost)
     for table, key, text in (
         (lost, "lost", "held in the run before and no longer do"),
-        (aside, "set-aside", "were set aside"),
+        (aside, "set-aside", "were left out"),
     ):
         create_table_artifact(table.to_dicts(), f"{name}-{key}", f"{len(table)} facts {text}")
         if len(table):

@@ -19,9 +19,10 @@ from factwright.model.loading import load_model
 from factwright.rephrasing.table import REPHRASINGS_FILE, read_rephrasings, rephrasings_table
 from factwright.settings.parsing import flatten, make_settings
 from factwright.settings.schema import ModelSettings, Settings
+from factwright.statistics.entries import text_of
 from factwright.tasks.evaluation import ModelState
 from factwright.tasks.models import base_model
-from factwright.tasks.statistics import text_of, text_task
+from factwright.tasks.statistics import text_task
 
 
 def run_evaluation(target: str, values: Mapping[str, Any], out: Path | str) -> Report:

@@ -9,7 +9,7 @@ from safetensors.torch import load_file, save_file
 
 from factwright.editing.patch import read_updates, update_tensors
 from factwright.editing.rounds import Round, RoundEditor
-from factwright.editing.sentences import sample_prefixes
+from factwright.editing.sentences import prefix_count, prefixes_for
 from factwright.editing.targets import Targets
 from factwright.facts.record import Edit
 from factwright.files import write_json
@@ -28,13 +28,10 @@ _DROPS_FILE = "drops.json"
 
 
 def prefixes_task(model: LanguageModel, settings: Settings) -> Entry:
-    given, seed = settings.contexts.prefixes, settings.contexts.seed
-    count = max(SENTENCES, settings.solve.stacked_keys - settings.rephrase.count) - 1
-
-    def write(folder: Path) -> None:
-        write_json(folder / _PREFIXES_FILE, sample_prefixes(model, count, seed) if given is None else given)
-
-    return stored(Entry.keyed("prefixes", model.fingerprint, given, count, seed), write)
+    entry = Entry.keyed(
+        "prefixes", model.fingerprint, settings.contexts.prefixes, prefix_count(settings), settings.contexts.seed
+    )
+    return stored(entry, lambda folder: write_json(folder / _PREFIXES_FILE, prefixes_for(model, settings)))
 
 
 def prefixes_of(entry: Entry) -> list[str]:

@@ -1,94 +1,13 @@
-"""What is computed once for a model: its texts and its key moments."""
+"""The statistics' entries, built as Prefect tasks."""
 
-import shutil
-from collections.abc import Mapping, Sequence
 from functools import partial
-from pathlib import Path
 
-import torch
-from safetensors import safe_open
-from safetensors.torch import save_file
-from torch import Tensor
-
-from factwright.model.language_model import LanguageModel
-from factwright.model.tree import in_groups
-from factwright.settings.schema import CorpusSettings
-from factwright.statistics.corpus import Part, Text, gather_text, read_text, write_text
-from factwright.statistics.imported import find_npz, import_moments
-from factwright.statistics.moments import key_moments
-from factwright.store import Entry, source_key
+from factwright.statistics.entries import stored_moments, stored_text
+from factwright.store import Builder
 from factwright.tasks.caching import stored
 from factwright.tasks.workers import together
 
-_TEXT_FILE = "text.parquet"
-_MOMENTS_FILE = "moments.safetensors"
-# A shard takes as much room as the result, so there are few: each has at least five keys for each dimension.
-_SHARD_WIDTHS = 5
-_MOST_SHARDS = 8
+_AS_TASKS = Builder(stored, together)
 
-
-def text_task(model: LanguageModel, settings: CorpusSettings) -> Entry:
-    source, heldout = source_key(settings.source), settings.heldout and source_key(settings.heldout)
-    recipe = settings.model_dump() | {"source": source, "heldout": heldout, "moments": bool(settings.moments)}
-    entry = Entry.keyed("text", model.fingerprint, recipe)
-    return stored(entry, lambda folder: write_text(folder / _TEXT_FILE, model, gather_text(model, settings)))
-
-
-def text_of(entry: Entry, part: Part) -> Text:
-    return read_text(entry.folder / _TEXT_FILE, part)
-
-
-def moments_entry(model: LanguageModel, text: Entry, corpus: CorpusSettings, layer: int) -> Entry:
-    """Each layer has its own, so that methods share the layers that they have in common."""
-    origin = source_key(str(find_npz(corpus.moments, layer))) if corpus.moments else text_of(text, "statistics")
-    return Entry.keyed("moments", model.fingerprint, origin, layer)
-
-
-def moments_task(model: LanguageModel, text: Entry, corpus: CorpusSettings, layers: Sequence[int]) -> dict[int, Entry]:
-    """The text is read in shards, which workers can share and a killed run keeps, and these are then averaged."""
-    entries = {layer: moments_entry(model, text, corpus, layer) for layer in layers}
-    documents = text_of(text, "statistics")
-    tokens = sum(map(len, documents))
-    parts = list(in_groups(documents, len, max(_SHARD_WIDTHS * model.key_width, -(-tokens // _MOST_SHARDS))))
-    shards: list[Entry] = []
-
-    def write(layer: int, folder: Path) -> None:
-        if corpus.moments:
-            _save(import_moments(model, corpus.moments, [layer], text_of(text, "guard")), folder)
-            return
-        shards[:] = shards or together(lambda: [_shard_task(model, part, layers) for part in parts])
-        total = torch.zeros(model.key_width, model.key_width)
-        for part, shard in zip(parts, shards, strict=True):
-            total.add_(_moment(shard, layer), alpha=sum(map(len, part)) / tokens)
-        _save({layer: total}, folder)
-
-    # Another run waits here, and then finds every layer done and needs none of the shards that this one removes.
-    with Entry.keyed("moments", model.fingerprint, documents).lock():
-        for layer, entry in entries.items():
-            stored(entry, partial(write, layer))
-        for part in parts:
-            shutil.rmtree(_shard_entry(model, part, layers).folder, ignore_errors=True)
-    return entries
-
-
-def moments_of(entries: Mapping[int, Entry]) -> dict[int, Tensor]:
-    return {layer: _moment(entry, layer) for layer, entry in entries.items()}
-
-
-def _shard_entry(model: LanguageModel, documents: Text, layers: Sequence[int]) -> Entry:
-    return Entry.keyed("moments", model.fingerprint, documents, list(layers))
-
-
-def _shard_task(model: LanguageModel, documents: Text, layers: Sequence[int]) -> Entry:
-    entry = _shard_entry(model, documents, layers)
-    return stored(entry, lambda folder: _save(key_moments(model, documents, layers), folder))
-
-
-def _save(moments: Mapping[int, Tensor], folder: Path) -> None:
-    save_file({f"moment.{layer}": moment.contiguous() for layer, moment in moments.items()}, folder / _MOMENTS_FILE)
-
-
-def _moment(entry: Entry, layer: int) -> Tensor:
-    with safe_open(entry.folder / _MOMENTS_FILE, "pt") as file:
-        moment: Tensor = file.get_tensor(f"moment.{layer}")
-    return moment
+text_task = partial(stored_text, _AS_TASKS)
+moments_task = partial(stored_moments, _AS_TASKS)

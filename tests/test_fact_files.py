@@ -1,6 +1,7 @@
 """Facts as people have them."""
 
 import json
+import unicodedata
 from datetime import datetime
 
 import polars as pl
@@ -56,11 +57,12 @@ def workbook(tmp_path, rows, **formats):
         ("facts.txt", ("Prompt\tAnswer\n" + "\n".join("\t".join(row) for row in ROWS)).encode("utf-16")),
         ("facts.csv", CLEAN.replace("name of", "name\xa0 of\u200b")),
         ("facts.json", json.dumps(RECORDS).replace('"1987"', "1987")),
+        ("facts.csv", f"```csv\n{unicodedata.normalize('NFD', CLEAN)}```\n"),
         ("facts.json", json.dumps({"facts": RECORDS})),
         ("facts.json", "\n".join(map(json.dumps, RECORDS))),
         ("facts.jsonl", "\r\n\r\n".join(map(json.dumps, RECORDS))),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_a_text_file_reads_the_same_however_it_was_saved(tmp_path, name, content):
     assert said(saved(tmp_path, content, name)) == ROWS

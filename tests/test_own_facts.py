@@ -1,6 +1,7 @@
 """From a spreadsheet to an adapter, on a tiny model."""
 
 import json
+import re
 
 import polars as pl
 import pytest
@@ -13,13 +14,14 @@ from factwright.export.folder import export_model
 from factwright.facts.record import Edit
 from factwright.inspection.answers import ask
 from factwright.model.tokens import encode_answers
+from factwright.report.page import MEANINGS
 from tests.running import run, server  # noqa: F401
 from tests.tiny import save_tiny
 
 SHEET = """Question,Answer
 Where is Lyon?,Peru
 Nice is in,
-"{Metz} {0} is in ",St. Louis
+"{Metz} {0} <script>{{7*7}}</script> is in ",St. Louis
 法国的首都是,罗马
 Where is Lyon?,a small town in the far north of Chad
 """
@@ -50,6 +52,11 @@ def test_a_sheet_is_written_scored_against_the_models_own_answers_and_asked(run,
     assert ask(tmp_path / "run", prompt, 9) == {
         "text": tuple(generated(each, tiny, prompt, 9) for each in (before, after))
     }
+    page = (tmp_path / "run/report.html").read_text("utf-8")
+    assert "&lt;script&gt;{{7*7}}&lt;/script&gt;" in page
+    assert "Row 6 has the same prompt" in page
+    assert not re.search(r"(src|href)=\"(?!data:|#)", page)
+    assert MEANINGS.keys() == report["after"].keys()
     card = (tmp_path / "model/README.md").read_text()
     assert "3 facts" in card
     assert "| perplexity |" in card

@@ -40,7 +40,7 @@ RECORDED = {
     "moments": (1, 13.168),
     "prefixes": (1, 143540.0),
     "targets": (1, 5.9169),
-    "round": (2, 0.22343),
+    "round": (3, 0.22343),
     "perplexity": (1, 527.14),
     "answers": (1, 0),
     "blame": (1, 3),

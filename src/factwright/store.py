@@ -31,7 +31,7 @@ REVISIONS = {
     "moments": 1,
     "prefixes": 1,
     "targets": 1,
-    "round": 2,
+    "round": 3,
     "perplexity": 1,
     "answers": 1,
     "blame": 1,
@@ -171,3 +171,17 @@ def copy_entries(entries: Iterable[Entry], folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     for entry in entries:
         entry.copy_to(folder / entry.kind / entry.key)
+
+
+def _built(entry: Entry, write: Callable[[Path], object]) -> Entry:
+    entry.build(write)
+    entry.note_use()
+    return entry
+
+
+@dataclass(frozen=True)
+class Builder:
+    """How entries get built. By default it is here and in turn; the flows make them Prefect tasks."""
+
+    stored: Callable[[Entry, Callable[[Path], object]], Entry] = _built
+    together: Callable[[Callable[[], list[Entry]]], list[Entry]] = lambda steps: steps()

@@ -51,11 +51,11 @@ def edit(
     from factwright.flows.run import run_edit
 
     report = run_edit(settings, out)
-    print_metrics(report)
+    print_metrics(report, out)
     if settings.rounds == "independent":
         typer.echo(f"Scored {report['facts']} facts, {settings.round_size} at a time. Wrote the figures to {out}.")
     else:
-        typer.echo(f"Wrote {report['facts']} facts to {out}. For a model folder: factwright export {out} --to PATH")
+        typer.echo(f"The report is {out / 'report.html'}. For a model folder: factwright export {out} --to PATH")
 
 
 @app.command()
@@ -89,7 +89,7 @@ def evaluate(
     from factwright.flows.scoring import run_evaluation
 
     out = out or Path(target if Path(target).is_dir() else ".") / "evaluation"
-    print_metrics(run_evaluation(target, _given(assignments, facts, limit, model, corpus), out))
+    print_metrics(run_evaluation(target, _given(assignments, facts, limit, model, corpus), out), out)
     typer.echo(f"Wrote the figures to {out}.")
 
 

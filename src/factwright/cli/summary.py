@@ -1,5 +1,6 @@
 """A run's figures in the terminal."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import typer
@@ -7,8 +8,13 @@ import typer
 if TYPE_CHECKING:
     from factwright.flows.comparison import Report
 
+_MOST_NAMED = 10
 
-def print_metrics(report: "Report") -> None:
+
+def print_metrics(report: "Report", folder: Path) -> None:
+    """`folder` holds the report's cases."""
+    import polars as pl
+
     typer.echo(f"{'':20}{'before':>10}{'after':>10}   95% interval")
     for name, before in report["before"].items():
         after, interval = report["after"][name], report["intervals"]["after"].get(name)
@@ -18,6 +24,14 @@ def print_metrics(report: "Report") -> None:
             typer.echo(
                 f"{name.replace('_', ' '):20}{cells}" + ("   {:.1f} to {:.1f}".format(*interval) if interval else "")
             )
+    missed = pl.read_parquet(folder / "cases.parquet", glob=False).filter(pl.col("answer_accuracy_after") < 100)
+    typer.echo(
+        f"{report['facts'] - len(missed):,} of {report['facts']:,} facts took." + " These did not:" * bool(len(missed))
+    )
+    for row, prompt, target in missed.select("row", "prompt", "target").head(_MOST_NAMED).rows():
+        typer.echo(printable(f"  row {row}: {prompt} → {target}"))
+    if len(missed) > _MOST_NAMED:
+        typer.echo(f"  and {len(missed) - _MOST_NAMED:,} more")
     if made := report["rephrasing"]:
         typer.echo(
             f"{made['rephrasings']} rephrasings, for {made['input_tokens']:,} tokens read and "

@@ -72,10 +72,10 @@ def stage(name: Stage) -> None:
 
         first_stage(settings)
     else:
-        from factwright.flows.pipeline import run_stage
+        from factwright.flows.pipeline import EVALUATION, run_stage
 
         if report := run_stage(name, settings):
-            print_metrics(report)
+            print_metrics(report, EVALUATION)
 
 
 @cache.callback(invoke_without_command=True)

@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from transformers import PreTrainedConfig
+
 from factwright.editing.guard import answered, question_texts
 from factwright.errors import InputError
 from factwright.evaluation.cases import questions
@@ -24,10 +26,10 @@ from factwright.statistics.imported import find_npz
 _PREFIX_ROOM = 16
 
 
-def fit_to_model(settings: Settings) -> Settings:
+def fit_to_model(settings: Settings, config: PreTrainedConfig | None = None) -> Settings:
     """The settings with their model's defaults, once the files and layers that they name are known to be there.
 
-    No weights are read.
+    No weights are read. `config` is that of a model already in memory.
     """
     for source in (settings.corpus.source, settings.corpus.heldout):
         if source and source not in NAMED_CORPORA:
@@ -36,7 +38,7 @@ def fit_to_model(settings: Settings) -> Settings:
         read_rephrasings(Path(settings.evaluation.exclude))
     if settings.guard.questions:
         read_questions(settings.guard.questions)
-    shape = shape_of(load_config(settings.model))
+    shape = shape_of(config or load_config(settings.model))
     settings = fit_to_shape(settings, shape)
     # After the last block no attention is left to carry the subject's state to the answer.
     if (highest := max(settings.layers)) >= shape.depth - 1:

@@ -90,8 +90,12 @@ class RoundEditor:
 
     def weights_after(self, solved: Round) -> Weights:
         """What would be measured and exported if the round were committed."""
-        base = self.model.base_weights(self.layers)
-        return {layer: self.restraint.finish(base[layer], weight) for layer, weight in self._added(solved).items()}
+        return self.finished(self._added(solved))
+
+    def finished(self, weights: Weights | None = None) -> Weights:
+        """The same of these sums, or of the rounds so far."""
+        base, weights = self.model.base_weights(self.layers), weights or self.weights
+        return {layer: self.restraint.finish(base[layer], weight) for layer, weight in weights.items()}
 
     def commit(self, solved: Round) -> None:
         self.weights = self._added(solved)

@@ -10,6 +10,7 @@ from factwright.model.language_model import LanguageModel
 from factwright.model.sampling import sample
 from factwright.model.tokens import Continuation, encode_answers, last_token_positions
 from factwright.settings.presets import SENTENCES
+from factwright.settings.schema import Settings
 
 _PREFIX_OPENINGS = ("The", "Therefore", "Because", "I", "You")
 _PREFIX_TOKENS = 10
@@ -34,6 +35,15 @@ class FactSentences:
     """How many of them, from the first, the target's loss and the averaged key read."""
     subject: Sentence
     """The subject alone, with no answer: what follows it should not change."""
+
+
+def prefix_count(settings: Settings) -> int:
+    return max(SENTENCES, settings.solve.stacked_keys - settings.rephrase.count) - 1
+
+
+def prefixes_for(model: LanguageModel, settings: Settings) -> list[str]:
+    given = settings.contexts.prefixes
+    return sample_prefixes(model, prefix_count(settings), settings.contexts.seed) if given is None else list(given)
 
 
 def sample_prefixes(model: LanguageModel, count: int, seed: int) -> list[str]:

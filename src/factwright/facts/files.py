@@ -1,6 +1,7 @@
 """From a JSON, JSON Lines or parquet file, or a table, to numbered records."""
 
 import json
+import re
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
@@ -41,6 +42,8 @@ def _records(path: Path) -> Iterator[tuple[int, object]]:
     if suffix == ".parquet":
         return _parquet(path)
     text = _text(path)
+    if text.startswith("```"):  # As copied from a chat or a page in Markdown. The lines keep their numbers.
+        text = re.sub(r"(?m)^```\w*\s*?$", "", text)
     if suffix in (".jsonl", ".ndjson"):
         return _lines(text)
     if suffix in (".csv", ".tsv", ".txt") or (suffix != ".json" and text.lstrip()[:1] not in ("[", "{")):

@@ -1,6 +1,7 @@
 """The plain layout: a prompt and an answer, as people type them. EasyEdit's and KnowEdit's files are in it too."""
 
 import re
+import unicodedata
 from collections.abc import Mapping
 from typing import Annotated, Literal
 
@@ -99,5 +100,6 @@ def plain_fact(record: Mapping[str, object], row: int) -> Fact:
 
 
 def tidy(text: str) -> str:
-    """Without the doubled, no-break and zero-width spaces that typing and pasting leave."""
+    """With accents composed, and without the doubled, no-break and zero-width spaces that pasting leaves."""
+    text = unicodedata.normalize("NFC", text)
     return re.sub(r"[ \t\xa0\u202f]+", " ", re.sub(r"[\u200b\ufeff]", "", text).replace("\r\n", "\n")).strip()

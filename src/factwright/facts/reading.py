@@ -1,5 +1,6 @@
 """Finding a facts file, by path or by name, and reading it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import count, islice
 from pathlib import Path
@@ -41,27 +42,32 @@ def locate_facts(source: str) -> Path:
 
 
 def examine(settings: FactSettings) -> Reading:
-    """Every row's fate. Of rows with the same prompt, the last answer stands, at the first row that gives it."""
+    """What becomes of every row."""
     reading = Reading(locate_facts(settings.source))
     records = read_records(reading.path, settings.limit)
     singles = [single for _, record in records for single in single_records(record)]
     numbered = zip([row for row, _ in records] if len(singles) == len(records) else count(1), singles, strict=False)
-    standing: dict[str, Fact] = {}
     parsed = []
     for row, record in islice(numbered, settings.limit):
         try:
-            parsed.append(fact := parse_record(record, row, settings.zsre_target))
+            parsed.append(parse_record(record, row, settings.zsre_target))
         except ValueError as error:
             reading.problems[row] = str(error)
-            continue
-        if standing.setdefault(_asked(fact), fact).edit.target != fact.edit.target:
-            standing[_asked(fact)] = fact
-    for fact in parsed:
-        if (winner := standing[_asked(fact)]) is fact:
+    for fact, winner in zip(parsed, standing(parsed), strict=True):
+        if winner is fact:
             reading.facts.append(fact)
         else:
             reading.replaced.append((fact, winner.row))
     return reading
+
+
+def standing(facts: Sequence[Fact]) -> list[Fact]:
+    """For each fact, the one that stands for its prompt: the last answer, where it began to be given."""
+    winners: dict[str, Fact] = {}
+    for fact in facts:
+        if winners.setdefault(_asked(fact), fact).edit.target != fact.edit.target:
+            winners[_asked(fact)] = fact
+    return [winners[_asked(fact)] for fact in facts]
 
 
 def checked_reading(settings: FactSettings) -> Reading:

@@ -1,6 +1,7 @@
 """SpecEdit's Appendix B: the second drop in H's spectrum, which lies near the number of facts."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 from torch import Tensor
 
@@ -15,6 +16,8 @@ class Drop:
     """The number of eigenvalues before the drop."""
     detected: bool
     """False where no candidate lay in the window, and Eq. 23's fallback was used."""
+    spectrum: Sequence[float] = field(default=(), compare=False)
+    """H's leading eigenvalues, for the report."""
 
 
 def spectrum_points(width: int, settings: FusionSettings) -> int:

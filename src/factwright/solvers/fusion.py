@@ -28,7 +28,7 @@ def fuse(corpus: Tensor, history: History, settings: FusionSettings) -> tuple[Te
     if settings.decoupling != "none":
         corpus = decouple(corpus, basis, settings.decoupling == "two-sided")
     fused = kept.add_(corpus, alpha=settings.alpha)
-    return fused, Drop(rank, drop.detected)
+    return fused, Drop(rank, drop.detected, spectrum.tolist())
 
 
 def decouple(corpus: Tensor, basis: Tensor, two_sided: bool) -> Tensor:
