@@ -1,6 +1,5 @@
 """The Python editor, on a tiny model in memory."""
 
-
 import pytest
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
