@@ -28,6 +28,7 @@ def server():
 @pytest.fixture
 def run(tiny_folder, tmp_path, monkeypatch):
     """Run an edit, and give the kinds of the tasks that Prefect did not find in its cache."""
+    monkeypatch.setattr("factwright.report.page.charts", lambda *_: b"")  # Drawing is slow.
     build, built = Entry.build, []
     monkeypatch.setattr(Entry, "build", lambda entry, write: (built.append(entry.kind), build(entry, write)))
 

@@ -11,6 +11,7 @@ from factwright.editing import rounds
 from factwright.errors import GuardStopError, InputError
 from factwright.evaluation.losses import lost_facts
 from factwright.export.folder import export_model
+from factwright.report.charts import charts
 from tests.running import run, same_tensors, server  # noqa: F401
 from tests.tiny import sample_records
 
@@ -32,8 +33,10 @@ def test_the_guard_keeps_the_last_good_round(run, tmp_path, monkeypatch):
 
 def test_non_finite_weights_stop_even_an_unguarded_run(run, tmp_path, monkeypatch):
     monkeypatch.setattr("factwright.solvers.layer.fuse", lambda corpus, *_: (corpus * torch.nan, None))
+    monkeypatch.setattr("factwright.report.page.charts", charts)
     with pytest.raises(GuardStopError, match=r"Round 1 .*non-finite"):
         run()
+    assert "The guard stopped this run" in (tmp_path / "run/report.html").read_text("utf-8")
     report = json.loads((tmp_path / "run/metrics.json").read_bytes())
     assert (report["facts"], report["after"]) == (0, report["before"])
 

@@ -11,6 +11,7 @@ from factwright.evaluation.cases import questions
 from factwright.evaluation.references import reference_files
 from factwright.facts.questions import read_questions
 from factwright.facts.record import Fact
+from factwright.model.asking import greedy_answers
 from factwright.model.language_model import LanguageModel
 from factwright.model.loading import load_config
 from factwright.model.structure import shape_of
@@ -85,9 +86,11 @@ def _check_questions(model: LanguageModel, source: str) -> None:
         _check_length(model, [text], 0, f"{source}, row {question.row}")
     if wrong := [question for question, right in zip(asked, answered(model, asked), strict=True) if not right]:
         first, others = wrong[0], ", ".join(str(question.row) for question in wrong[1:21])
+        (text,) = question_texts(model, [first])
+        (given,) = greedy_answers(model, [text.prompt], [len(text.answer)])
         raise InputError(
-            f"{source}, row {first.row}: the unedited model does not answer {first.prompt!r} with {first.answer!r}, "
-            "so the guard cannot keep that answer. Reword the question or take it out."
+            f"{source}, row {first.row}: the unedited model does not answer {first.prompt!r} with {first.answer!r} "
+            f"but with {given!r}, so the guard cannot keep that answer. Reword the question or take it out."
             + (f" Other such rows: {others}." if others else "")
         )
 
