@@ -53,7 +53,7 @@ def main(
     prefixes = sample_prefixes(model, SENTENCES - 1, 0)
     guard_text, text = (
         torch.randint(len(model.tokenizer), (tokens // 256, 256)).tolist()
-        for tokens in (settings.corpus.guard_tokens, default_corpus_tokens(model.key_width))
+        for tokens in (settings.corpus.guard_tokens, default_corpus_tokens(model.key_width, "wikipedia"))
     )
     seconds: Counter[str] = Counter()
     with _timed(seconds, "statistics"):

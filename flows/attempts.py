@@ -1,15 +1,14 @@
-"""One try at a round: solve it, and put it before the guard."""
+"""Tries at a round: plan it, solve it, and put it before the guard."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from torch import Tensor
 
-from factwright.editing.guard import Objection, objection, question_texts
-from factwright.editing.rounds import Round
+from factwright.editing.guard import Objection, objection, question_texts, questions_to_keep
+from factwright.editing.ledger import Ledger, Plan
+from factwright.editing.rounds import Round, forgotten_keys
 from factwright.evaluation.likelihood import as_continuations
-from factwright.facts.questions import read_questions
-from factwright.facts.record import Fact
 from factwright.flows.preparation import Prepared
 from factwright.statistics.entries import text_of
 from factwright.store import Entry
@@ -20,43 +19,63 @@ from factwright.tasks.guard import answers_task, blame_task, blamed_of
 
 @dataclass(frozen=True)
 class Attempt:
-    facts: list[Fact]
+    plan: Plan
+    searched: list[int]
+    """The facts whose targets were searched, which a later try can take its own from."""
+    solved: Round
     windows: Tensor
     entries: dict[str, Entry]
     target_loss: float
     perplexity: float
     objection: Objection | None
-    blamed: list[Fact]
+    blamed: list[int]
 
 
 class Trial:
-    """What every try of a run is measured on."""
+    """A run's committed rounds, and what each try at the next is measured on. Facts go by their numbers."""
 
     def __init__(self, prepared: Prepared) -> None:
-        self.prepared, guard = prepared, prepared.editor.settings.guard
+        self.prepared, self.editor = prepared, prepared.editor
         self.text = text_of(prepared.inputs.statistics.text, "guard")
-        self.questions = read_questions(guard.questions) if guard.enabled and guard.questions else []
-        self.baseline = perplexity_task(ModelState.unedited(prepared.editor.model), self.text)
+        self.questions = questions_to_keep(self.editor.settings.guard)
+        self.baseline = perplexity_task(ModelState.unedited(self.editor.model), self.text)
         self.unedited = number_of(self.baseline)
+        self.ledger = Ledger(prepared.edits)
+        self.committed: list[Entry] = []
 
-    def attempt(self, previous: str, search: Entry, start: int, places: Sequence[int]) -> tuple[Attempt, Round]:
-        """Of the facts at `places` in the search, whose first is the run's fact `start`. Nothing is committed."""
-        prepared, editor = self.prepared, self.prepared.editor
-        facts = [prepared.facts[start + place] for place in places]
-        edits = [prepared.edits[start + place] for place in places]
-        solution = round_task(editor, previous, edits, [search], prepared.inputs.statistics.moments, places)
-        targets, solved = targets_of(search).select(list(places)), round_of(solution, editor.layers)
+    def attempt(self, numbers: Iterable[int], refused: Attempt | None = None) -> Attempt:
+        """Nothing is committed. After a `refused` try, `numbers` are among its facts."""
+        prepared, editor, plan = self.prepared, self.editor, self.ledger.plan(numbers)
+        previous = self.committed[-1].key if self.committed else editor.model.state_key
+        searched = refused.searched if refused else plan.written
+        search = refused.entries["targets"] if refused else prepared.search(searched, previous)
+        places = list(map({number: place for place, number in enumerate(searched)}.__getitem__, plan.written))
+        solution = round_task(
+            editor,
+            previous,
+            [prepared.edits[number] for number in plan.written],
+            [search],
+            prepared.inputs.statistics.moments,
+            places,
+            lambda: forgotten_keys(plan.forgotten, lambda index: round_of(self.committed[index], editor.layers)),
+        )
+        targets, solved = targets_of(search).select(places), round_of(solution, editor.layers)
         state = ModelState.after_round(editor.model, editor.weights_after(solved), solution.key, editor.restraint.kind)
         entries = {"targets": search, "solve": solution, "guard": perplexity_task(state, self.text)}
-        changed, blamed = [], []
+        kept, blamed = [], []
         if self.questions:
             entries["answers"] = answers_task(state, self.questions)
-            kept = table_of(entries["answers"])["kept"]
-            changed = [question for question, each in zip(self.questions, kept, strict=True) if not each]
-        perplexity = number_of(entries["guard"])
-        if refusal := objection(state.weights, perplexity, self.unedited, changed, editor.settings):
+            kept = table_of(entries["answers"])["kept"].to_list()
+        perplexity, answers = number_of(entries["guard"]), zip(self.questions, kept, strict=True)
+        if refusal := objection(state.weights, perplexity / self.unedited, answers, editor.settings):
             texts = question_texts(editor.model, refusal.changed) if refusal.changed else as_continuations(self.text)
-            entries["blame"] = blame_task(editor, state, solved, targets, texts)
-            blamed = [facts[place] for place in blamed_of(entries["blame"])]
+            entries["blame"] = blame_task(editor, state, solved, targets, list(map(len, plan.groups)), texts)
+            guilty = {number for index in blamed_of(entries["blame"]) for number in plan.groups[index]}
+            blamed = [number for number in plan.new if number in guilty]
         loss, windows = targets.losses.mean().item(), editor.windows(targets)
-        return Attempt(facts, windows, entries, loss, perplexity, refusal, blamed), solved
+        return Attempt(plan, searched, solved, windows, entries, loss, perplexity, refusal, blamed)
+
+    def commit(self, attempt: Attempt) -> None:
+        self.editor.commit(attempt.solved)
+        self.ledger.enter(attempt.plan)
+        self.committed.append(attempt.entries["solve"])

@@ -8,6 +8,7 @@ from typing import TypedDict
 import polars as pl
 
 from factwright.evaluation.cases import beside_unedited
+from factwright.evaluation.chat import CHAT_SCHEMA, chat_messages
 from factwright.evaluation.generation import GENERATION_SCHEMA
 from factwright.evaluation.overlap import without_seen
 from factwright.evaluation.rivals import lacks_old_answer, with_old_answer
@@ -23,6 +24,7 @@ from factwright.store import Entry
 from factwright.tasks.evaluation import (
     ModelState,
     cases_task,
+    chat_task,
     drift_task,
     generation_task,
     number_of,
@@ -129,19 +131,22 @@ def with_old_answers(unedited: ModelState, facts: Sequence[Fact]) -> list[Fact]:
 
 def _case_tasks(
     state: ModelState, facts: Sequence[Fact], generating: Set[int], settings: EvaluationSettings
-) -> tuple[list[Entry], list[Entry]]:
+) -> tuple[list[Entry], list[Entry], list[Entry]]:
     chosen = [fact for fact in facts if fact.row in generating]
+    asked = list(filter(chat_messages, facts)) if state.model.tokenizer.chat_template else []
     return (
         [cases_task(state, some) for some in _batches(facts) or [[]]],
         [generation_task(state, some, settings.references) for some in _batches(chosen)],
+        [chat_task(state, some) for some in _batches(asked)],
     )
 
 
 def _cases(
     state: ModelState, facts: Sequence[Fact], generating: Set[int], settings: EvaluationSettings
 ) -> pl.DataFrame:
-    scored, generated = together(lambda: _case_tasks(state, facts, generating, settings))
-    scores = pl.concat(map(table_of, scored))
-    generation = pl.concat([pl.DataFrame(schema=GENERATION_SCHEMA), *map(table_of, generated)])
-    rows = pl.Series("row", [fact.row for fact in facts], pl.Int64)
-    return scores.with_columns(rows).join(generation, "row", "left", maintain_order="left").drop("row")
+    scored, generated, chats = together(lambda: _case_tasks(state, facts, generating, settings))
+    scores = pl.concat(map(table_of, scored)).with_columns(pl.Series("row", [fact.row for fact in facts], pl.Int64))
+    for schema, entries in ((GENERATION_SCHEMA, generated), (CHAT_SCHEMA, chats)):
+        table = pl.concat([pl.DataFrame(schema=schema), *map(table_of, entries)])
+        scores = scores.join(table, "row", "left", maintain_order="left")
+    return scores.drop("row")

@@ -69,14 +69,14 @@ def _retention(model: LanguageModel, patch: Patch, facts: Sequence[Fact], count:
     tables, rounds = [pl.DataFrame(schema=_RETENTION_SCHEMA)], round_numbers(patch.header.round_sizes)
     bounds = pairwise(accumulate(patch.header.round_sizes if count else [], initial=0))
     steps = zip(bounds, patch.header.round_keys, patch.replay(model), strict=False)
-    for (start, end), key, weights in steps:
+    for number, ((start, end), key, weights) in enumerate(steps, start=1):
         chosen = evenly(range(start), count) + evenly(range(start, end), count)
         state = ModelState.after_round(model, weights, key, patch.header.restraint)
         scores = table_of(
             cases_task(state, [replace(facts[i], paraphrases=(), neighbours=(), consequences=()) for i in chosen])
         )
         places = pl.DataFrame(
-            [(rounds[start], facts[i].row, rounds[i]) for i in chosen], _RETENTION_SCHEMA.names()[:3], orient="row"
+            [(number, facts[i].row, rounds[i]) for i in chosen], list(_RETENTION_SCHEMA.items())[:3], orient="row"
         )
         tables.append(places.hstack(scores.select("efficacy", "answer_accuracy")))
     return pl.concat(tables)

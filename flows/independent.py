@@ -5,6 +5,8 @@ from pathlib import Path
 
 from prefect import flow
 
+from factwright.editing.rounds import edits_of
+from factwright.facts.reading import replacements
 from factwright.flows.comparison import Report, compare, with_rounds, write_comparison
 from factwright.flows.outputs import write_facts
 from factwright.flows.preparation import Inputs, prepare
@@ -14,7 +16,6 @@ from factwright.settings.schema import Settings
 from factwright.statistics.entries import text_of
 from factwright.tasks.editing import round_of, round_task, targets_of, targets_task
 from factwright.tasks.evaluation import ModelState
-from factwright.tasks.facts import left_out_of
 from factwright.tasks.workers import together
 
 # Targets are searched so many at a time, whatever the rounds' size, so that rounds of every size share them.
@@ -27,10 +28,13 @@ def edit_independently(settings: Settings, inputs: Inputs, out: Path, seconds: d
     seconds = dict(seconds)
     with timed(seconds, "edit"):
         prepared = prepare(settings, inputs)
-        editor, model, edits = prepared.editor, prepared.editor.model, prepared.edits
+        editor, model, replaced = prepared.editor, prepared.editor.model, replacements(prepared.facts)
+        numbers = [number for number in range(len(prepared.facts)) if number not in replaced]
+        facts = [prepared.facts[number] for number in numbers]
+        edits = edits_of(facts, [prepared.edits[number].rephrasings for number in numbers], settings)
         searches = together(
             lambda: [
-                targets_task(editor, model.state_key, edits[start : start + _SEARCHED])
+                targets_task(editor, model.state_key, edits[start : start + _SEARCHED], inputs.statistics.gradients)
                 for start in range(0, len(edits), _SEARCHED)
             ]
         )
@@ -45,7 +49,8 @@ def edit_independently(settings: Settings, inputs: Inputs, out: Path, seconds: d
                 )
                 sizes.append(len(some))
                 bar.update(len(some))
-        write_facts(out, prepared, prepared.facts, [editor.windows(targets_of(search)) for search in searches])
+        windows = [each for search in searches for each in editor.windows(targets_of(search)).split(1)]
+        left_out = write_facts(out, prepared, dict(zip(numbers, windows, strict=True)), replaced)
 
     def states() -> Iterator[ModelState]:
         with progress("Scoring", len(solutions), "rounds") as bar:
@@ -58,11 +63,11 @@ def edit_independently(settings: Settings, inputs: Inputs, out: Path, seconds: d
         report, cases = compare(
             ModelState.unedited(model),
             zip(states(), sizes, strict=True),
-            prepared.facts,
+            facts,
             prepared.rephrasings,
             text_of(inputs.statistics.text, "perplexity"),
             settings.evaluation,
         )
-    report["set_aside"] = left_out_of(inputs.facts)["row"].to_list()
+    report["set_aside"] = left_out["row"].to_list()
     write_comparison(out, report, with_rounds(cases, sizes), seconds)
     return report

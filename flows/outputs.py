@@ -8,16 +8,14 @@ import torch
 from torch import Tensor
 
 from factwright.editing.patch import PATCH_FILE, Patch, PatchHeader
-from factwright.editing.rounds import Round
-from factwright.facts.record import Fact
-from factwright.facts.table import FACTS_FILE, SET_ASIDE_FILE, SET_ASIDE_SCHEMA, facts_table
+from factwright.facts.table import FACTS_FILE, SET_ASIDE_FILE, SET_ASIDE_SCHEMA, facts_table, replaced_row
 from factwright.files import write_table
-from factwright.flows.attempts import Attempt
+from factwright.flows.attempts import Attempt, Trial
 from factwright.flows.preparation import Prepared
 from factwright.flows.record import write_record
 from factwright.model.loading import pinned
 from factwright.rephrasing.table import REPHRASINGS_FILE
-from factwright.solvers.least_squares import Update
+from factwright.tasks.editing import round_of
 from factwright.tasks.facts import left_out_of
 
 ROUNDS_FILE = "rounds.parquet"
@@ -28,6 +26,7 @@ _ROUNDS_SCHEMA = pl.Schema(
         "facts": pl.Int64(),
         "total_facts": pl.Int64(),
         "committed": pl.Boolean(),
+        "stopped": pl.Boolean(),
         "blamed_rows": pl.List(pl.Int64()),
         "target_loss": pl.Float64(),
         "guard_perplexity": pl.Float64(),
@@ -44,49 +43,56 @@ _ROUNDS_SCHEMA = pl.Schema(
 
 
 class Journal:
-    """What became of each try at a round."""
+    """What became of each try at a round, and of each fact."""
 
-    def __init__(self, prepared: Prepared, unedited_perplexity: float) -> None:
-        self._prepared, self._unedited = prepared, unedited_perplexity
+    def __init__(self, trial: Trial) -> None:
+        self._trial, self._prepared = trial, trial.prepared
         self._rows: list[dict[str, object]] = []
-        self._facts: list[Fact] = []
-        self._windows: list[Tensor] = []
-        self._updates: list[Mapping[int, Update]] = []
+        self._new: list[list[int]] = []
+        self._windows: dict[int, Tensor] = {}
+        self._replaced: dict[int, int] = {}
         self.aside: list[tuple[object, ...]] = []
 
     @property
     def next_round(self) -> int:
-        return len(self._updates) + 1
+        return len(self._new) + 1
 
-    def add(self, attempt: Attempt, solved: Round, seconds: float) -> None:
+    def add(self, attempt: Attempt, seconds: float, stopped: bool) -> None:
+        """Once the try has been committed, if it is to be."""
+        plan = attempt.plan
         self._rows.append(
             {
                 "round": self.next_round,
-                "facts": len(attempt.facts),
-                "total_facts": len(self._facts) + len(attempt.facts),
+                "facts": len(plan.new),
+                "total_facts": len(self._trial.ledger.held) + (len(plan.new) if attempt.objection else 0),
                 "committed": not attempt.objection,
-                "blamed_rows": [fact.row for fact in attempt.blamed],
+                "stopped": stopped,
+                "blamed_rows": [self._prepared.facts[number].row for number in attempt.blamed],
                 "target_loss": attempt.target_loss,
                 "guard_perplexity": attempt.perplexity,
-                "perplexity_ratio": attempt.perplexity / self._unedited,
-                "drops": [{"layer": layer} | vars(drop) for layer, drop in solved.drops.items()],
+                "perplexity_ratio": attempt.perplexity / self._trial.unedited,
+                "drops": [{"layer": layer} | vars(drop) for layer, drop in attempt.solved.drops.items()],
                 "seconds": seconds,
                 "key": attempt.entries["solve"].key,
             }
         )
         if not attempt.objection:
-            self._facts += attempt.facts
-            self._windows.append(attempt.windows)
-            self._updates.append(solved.updates)
+            self._new.append(plan.new)
+            self._windows |= dict(zip(plan.written, attempt.windows.split(1), strict=True))
+            self._replaced |= plan.replaced
 
-    def set_aside(self, facts: Sequence[Fact], cause: str) -> None:
+    def set_aside(self, attempt: Attempt, cause: str) -> None:
+        """The facts that are blamed. The next try also lacks those that this one's own facts replaced."""
         reason = f"With it in the round, {cause}"
-        self.aside += [(fact.row, fact.edit.prompt, fact.edit.target, self.next_round, reason) for fact in facts]
+        for fact in (self._prepared.facts[number] for number in attempt.blamed):
+            self.aside.append((fact.row, fact.edit.prompt, fact.edit.target, self.next_round, reason))
+        self._replaced |= {n: by for n, by in attempt.plan.replaced.items() if n not in self._trial.ledger.held}
 
     def write(self, out: Path) -> None:
         """A row for each try, and the patch and the facts of those that were committed."""
         editor, table = self._prepared.editor, pl.DataFrame(self._rows, _ROUNDS_SCHEMA)
         committed, base = table.filter("committed"), pinned(editor.settings.model)
+        held = self._trial.ledger.held
         header = PatchHeader(
             base_name=base.name,
             base_revision=base.revision,
@@ -95,26 +101,33 @@ class Journal:
             restraint=editor.restraint.kind,
             rect_share=editor.restraint.rect_share,
             round_keys=committed["key"].to_list(),
-            round_sizes=committed["facts"].to_list(),
+            round_sizes=[sum(number in held for number in new) for new in self._new],
             recipe=editor.settings.model_dump(exclude={"hardware"}),
         )
-        Patch(header, self._updates).save(out / PATCH_FILE)
+        Patch(header, [round_of(entry, editor.layers).updates for entry in self._trial.committed]).save(
+            out / PATCH_FILE
+        )
         write_table(out / ROUNDS_FILE, table)
-        write_facts(out, self._prepared, self._facts, self._windows, self.aside)
+        write_facts(
+            out, self._prepared, {number: self._windows[number] for number in sorted(held)}, self._replaced, self.aside
+        )
 
 
 def write_facts(
     out: Path,
     prepared: Prepared,
-    facts: Sequence[Fact],
-    windows: Sequence[Tensor],
+    windows: Mapping[int, Tensor],
+    replaced: Mapping[int, int],
     aside: Sequence[tuple[object, ...]] = (),
-) -> None:
-    """The facts that were written, with their windows and rephrasings, those that were not, and the run's record."""
-    layers = torch.cat([torch.zeros(0, 2, dtype=torch.long), *windows])
+) -> pl.DataFrame:
+    """The facts that stand, by number with their `windows` [1, 2], and the run's record. Gives those left out."""
+    facts = [prepared.facts[number] for number in windows]
+    layers = torch.cat([torch.zeros(0, 2, dtype=torch.long), *windows.values()])
     columns = pl.DataFrame(layers.numpy(), ["first_layer", "last_layer"], orient="row")
     write_table(out / FACTS_FILE, facts_table(facts).hstack(columns))
     write_table(out / REPHRASINGS_FILE, prepared.rephrasings.filter(pl.col("row").is_in([fact.row for fact in facts])))
-    by_guard = pl.DataFrame(list(aside), SET_ASIDE_SCHEMA, orient="row")
-    write_table(out / SET_ASIDE_FILE, pl.concat([left_out_of(prepared.inputs.facts), by_guard]).sort("row"))
+    rows = [*aside, *(replaced_row(prepared.facts[number], prepared.facts[by].row) for number, by in replaced.items())]
+    left_out = pl.concat([left_out_of(prepared.inputs.facts), pl.DataFrame(rows, SET_ASIDE_SCHEMA, orient="row")])
+    write_table(out / SET_ASIDE_FILE, left_out := left_out.sort("row"))
     write_record(out, prepared)
+    return left_out

@@ -9,9 +9,9 @@ import shutil
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from factwright.errors import GuardStopError, InputError
+from factwright.errors import InputError
 from factwright.files import check_writable, visible_files, write_json, write_table
-from factwright.flows.publishing import LOST_FILE
+from factwright.flows.publishing import LOST_FILE, stop_error
 from factwright.flows.timing import timed
 from factwright.pins import Pins
 from factwright.settings.schema import Settings
@@ -25,6 +25,7 @@ REPHRASINGS = Path("data/rephrasings.parquet")
 REPLIES = Path("data/replies")
 TEXT = Path("data/statistics/text")
 MOMENTS = Path("data/statistics/moments")
+GRADIENTS = Path("data/statistics/gradients")
 ROUNDS = Path("data/rounds")
 EDIT = Path("data/edit")
 SCORES = Path("data/scores")
@@ -85,17 +86,18 @@ def _statistics(settings: Settings) -> None:
     layers = settings.layers if chosen else default_layers(shape_of(load_config(settings.model)))
     seconds: dict[str, float] = {}
     with session(settings.hardware), timed(seconds, "statistics"):
-        statistics = key_statistics(settings, layers)
+        statistics = key_statistics(settings, layers, layers)
         statistics.text.copy_to(TEXT)
-        for layer, entry in statistics.moments.items():
-            entry.copy_to(MOMENTS / str(layer))
+        for layer in layers:
+            statistics.moments[layer].copy_to(MOMENTS / str(layer))
+            statistics.gradients[layer].copy_to(GRADIENTS / str(layer))
     write_json(TIMINGS / "statistics.json", seconds)
 
 
 def _edit(settings: Settings) -> None:
     import polars as pl
 
-    from factwright.editing.checks import check_facts, fit_to_model
+    from factwright.editing.checks import check_facts, check_questions, fit_to_model
     from factwright.editing.patch import PATCH_FILE
     from factwright.flows.editing import edit_rounds
     from factwright.flows.outputs import ROUNDS_FILE
@@ -109,6 +111,7 @@ def _edit(settings: Settings) -> None:
     settings, facts, text = fit_to_model(settings), Entry.open(FACTS), Entry.open(TEXT)
     model = base_model(settings)
     check_facts(model, facts_of(facts), settings)
+    check_questions(model, settings.guard)
     for layer in settings.layers:
         found = Entry.described(MOMENTS / str(layer))
         if not found or found.key != moments_entry(model, text, settings.corpus, layer).key:
@@ -116,7 +119,10 @@ def _edit(settings: Settings) -> None:
                 f"{MOMENTS} was not computed for layer {layer} of {settings.model.name} as it is now. "
                 "Run `dvc repro --force statistics`."
             )
-    statistics = Statistics(text, {layer: Entry.open(MOMENTS / str(layer)) for layer in settings.layers})
+    moments, gradients = (
+        {layer: Entry.open(kind / str(layer)) for layer in settings.layers} for kind in (MOMENTS, GRADIENTS)
+    )
+    statistics = Statistics(text, moments, gradients)
     seconds: dict[str, float] = {}
     with session(settings.hardware), timed(seconds, "edit"):
         outcome = edit_rounds(settings, Inputs(facts, REPHRASINGS, statistics), EDIT)
@@ -126,11 +132,8 @@ def _edit(settings: Settings) -> None:
     rounds = pl.read_parquet(EDIT / ROUNDS_FILE).filter("committed")
     write_table(PLOTS / "rounds.csv", rounds.select("total_facts", "perplexity_ratio", "target_loss"))
     if outcome.stopped:
-        kept = f" {RUN} keeps the model of the run before." if (RUN / PATCH_FILE).exists() else ""
-        raise GuardStopError(
-            f"{outcome.stopped}{kept} {EDIT} holds the model as it stood before that round, with "
-            f"{rounds['facts'].sum()} facts."
-        )
+        facts_held = rounds["total_facts"][-1] if len(rounds) else 0
+        raise stop_error(outcome.stopped, EDIT, facts_held, RUN if (RUN / PATCH_FILE).exists() else None)
 
 
 def _evaluate(settings: Settings) -> "Report":

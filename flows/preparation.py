@@ -1,5 +1,6 @@
 """What a run's rounds start from, whether they build on each other or not."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from factwright.rephrasing.table import read_rephrasings, rephrasings_table
 from factwright.settings.schema import Settings
 from factwright.statistics.entries import moments_of
 from factwright.store import Entry
-from factwright.tasks.editing import prefixes_of, prefixes_task
+from factwright.tasks.editing import prefixes_of, prefixes_task, targets_task
 from factwright.tasks.facts import facts_of
 from factwright.tasks.models import base_model
 
@@ -36,6 +37,10 @@ class Prepared:
     edits: list[Edit]
     rephrasings: pl.DataFrame
 
+    def search(self, numbers: Iterable[int], previous: str) -> Entry:
+        edits = [self.edits[number] for number in numbers]
+        return targets_task(self.editor, previous, edits, self.inputs.statistics.gradients)
+
 
 def prepare(settings: Settings, inputs: Inputs) -> Prepared:
     model, facts = base_model(settings), facts_of(inputs.facts)
@@ -43,5 +48,6 @@ def prepare(settings: Settings, inputs: Inputs) -> Prepared:
     edits = edits_of(facts, rephrasings["rephrasings"].to_list(), settings)
     check_rephrasings(model, zip(facts, (edit.rephrasings for edit in edits), strict=True), settings)
     prefixes = prefixes_task(model, settings)
-    editor = RoundEditor(model, settings, moments_of(inputs.statistics.moments), prefixes_of(prefixes))
+    moments, gradients = moments_of(inputs.statistics.moments), moments_of(inputs.statistics.gradients)
+    editor = RoundEditor(model, settings, moments, prefixes_of(prefixes), gradients)
     return Prepared(inputs, editor, prefixes, facts, edits, rephrasings)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from factwright.errors import InputError
+from factwright.errors import GuardStopError, InputError
 from factwright.files import visible_files
 
 METRICS_FILE = "metrics.json"
@@ -41,3 +41,9 @@ def publish(draft: Path, out: Path) -> None:
         file.replace(out / file.name)
     if (out / STOPPED).is_dir() and not any((out / STOPPED).iterdir()):
         (out / STOPPED).rmdir()
+
+
+def stop_error(refusal: str, home: Path, facts: int, earlier: Path | None) -> GuardStopError:
+    """Says where the stopped run went, and where an `earlier` one stays."""
+    kept = f" {earlier} keeps the model of the run before." if earlier else ""
+    return GuardStopError(f"{refusal}{kept} {home} holds the model as it stood before that round, with {facts} facts.")

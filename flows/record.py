@@ -40,6 +40,7 @@ def write_record(out: Path, prepared: Prepared) -> None:
             "corpus": source_key(settings.corpus.source),
             "text": inputs.statistics.text.key,
             "moments": {layer: entry.key for layer, entry in inputs.statistics.moments.items()},
+            "gradients": {layer: inputs.statistics.gradients[layer].key for layer in prepared.editor.metrics},
             "rephrasings": inputs.rephrasings and file_digest(inputs.rephrasings),
             "questions": questions and source_key(questions),
         },

@@ -6,10 +6,11 @@ from pathlib import Path
 
 from prefect import flow
 
-from factwright.editing.checks import check_facts, fit_to_model
+from factwright.editing.checks import check_facts, check_questions, fit_to_model
 from factwright.editing.patch import PATCH_FILE, Patch
-from factwright.errors import GuardStopError, InputError
-from factwright.facts.reading import read_facts
+from factwright.editing.rounds import shaped_layers
+from factwright.errors import InputError
+from factwright.facts.reading import checked_reading
 from factwright.facts.record import Fact
 from factwright.files import check_writable
 from factwright.flows.comparison import Report
@@ -18,14 +19,17 @@ from factwright.flows.evaluation import evaluate
 from factwright.flows.facts import load_facts
 from factwright.flows.independent import edit_independently
 from factwright.flows.preparation import Inputs
-from factwright.flows.publishing import STOPPED, drafting, publish
+from factwright.flows.publishing import STOPPED, drafting, publish, stop_error
 from factwright.flows.rephrasing import rephrase_facts
 from factwright.flows.session import session
 from factwright.flows.statistics import key_statistics
 from factwright.flows.timing import timed
 from factwright.pins import Pins
 from factwright.settings.schema import Settings
+from factwright.statistics.entries import text_of
 from factwright.store import recording, store_folder
+from factwright.tasks.editing import prefixes_task
+from factwright.tasks.evaluation import ModelState, perplexity_task
 from factwright.tasks.models import base_model, release_model
 from factwright.upkeep import list_entries
 
@@ -35,7 +39,7 @@ def run_edit(settings: Settings, out: Path | str) -> Report:
 
     Raises InputError before any long work, and GuardStopError once the last good round is written and scored.
     """
-    out, facts = Path(out), read_facts(settings.facts)
+    out, facts = Path(out), checked_reading(settings.facts).written
     if settings.rounds == "independent" and (out / PATCH_FILE).exists():
         raise InputError(f"{out} holds a patch, which independent rounds would not replace. Choose another --out.")
     pins = Pins(out)
@@ -47,10 +51,7 @@ def run_edit(settings: Settings, out: Path | str) -> Report:
         home = out / STOPPED if stopped and _holds_more(out, draft) else out
         publish(draft, home)
     if stopped:
-        kept = f" {out} keeps the model of the run before." if home != out else ""
-        raise GuardStopError(
-            f"{stopped}{kept} {home} holds the model as it stood before that round, with {report['facts']} facts."
-        )
+        raise stop_error(stopped, home, report["facts"], out if home != out else None)
     return report
 
 
@@ -71,6 +72,7 @@ def checked(settings: Settings, facts: Sequence[Fact], out: Path) -> Iterator[Se
     settings = fit_to_model(settings)
     try:
         check_facts(base_model(settings), facts, settings)
+        check_questions(base_model(settings), settings.guard)
         with session(settings.hardware):
             yield settings
     finally:
@@ -84,7 +86,11 @@ def gather_inputs(settings: Settings, seconds: dict[str, float]) -> Inputs:
     with timed(seconds, "rephrase"):
         rephrasings = rephrase_facts(settings, facts) if settings.rephrase.count else None
     with timed(seconds, "statistics"):
-        return Inputs(facts, rephrasings, key_statistics(settings, settings.layers))
+        statistics = key_statistics(settings, settings.layers, shaped_layers(settings))
+        # The rounds find these two in the store. They are timed here, with all else that is once for a model.
+        prefixes_task(base_model(settings), settings)
+        perplexity_task(ModelState.unedited(base_model(settings)), text_of(statistics.text, "guard"))
+    return Inputs(facts, rephrasings, statistics)
 
 
 @flow(name="factwright")

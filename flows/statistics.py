@@ -1,4 +1,4 @@
-"""The flow that computes K0, and sets aside the texts that judge an edit."""
+"""The flow that computes K0 and G, and sets aside the texts that judge an edit."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,17 +8,21 @@ from prefect import flow
 from factwright.settings.schema import Settings
 from factwright.store import Entry
 from factwright.tasks.models import base_model
-from factwright.tasks.statistics import moments_task, text_task
+from factwright.tasks.statistics import gradients_task, moments_task, text_task
 
 
 @dataclass(frozen=True)
 class Statistics:
     text: Entry
     moments: dict[int, Entry]
+    gradients: dict[int, Entry]
 
 
 @flow
-def key_statistics(settings: Settings, layers: Sequence[int]) -> Statistics:
+def key_statistics(settings: Settings, layers: Sequence[int], shaped: Sequence[int]) -> Statistics:
+    """G is of the `shaped` layers."""
     model = base_model(settings)
     text = text_task(model, settings.corpus)
-    return Statistics(text, moments_task(model, text, settings.corpus, layers))
+    return Statistics(
+        text, moments_task(model, text, settings.corpus, layers), gradients_task(model, text, settings.corpus, shaped)
+    )

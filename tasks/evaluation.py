@@ -9,12 +9,14 @@ import polars as pl
 
 from factwright.editing.patch import Patch
 from factwright.evaluation.cases import score_cases
+from factwright.evaluation.chat import chat_messages, score_chat
 from factwright.evaluation.drift import kl_drift
 from factwright.evaluation.generation import score_generation
 from factwright.evaluation.likelihood import perplexity
 from factwright.evaluation.references import References, reference_files
 from factwright.evaluation.rivals import own_answers
 from factwright.facts.record import Fact
+from factwright.model.chat import chat_frame
 from factwright.model.language_model import LanguageModel, Weights
 from factwright.statistics.corpus import Text
 from factwright.store import Entry, source_key
@@ -80,6 +82,14 @@ def generation_task(state: ModelState, facts: Sequence[Fact], references: str | 
         inputs,
         lambda model: score_generation(model, facts, References(references) if references else None),
     )
+
+
+def chat_task(state: ModelState, facts: Sequence[Fact]) -> Entry:
+    inputs = (
+        chat_frame(state.model),
+        [(fact.row, fact.edit.prompt, chat_messages(fact), fact.edit.target) for fact in facts],
+    )
+    return measured(state, "chat", inputs, lambda model: score_chat(model, facts))
 
 
 def table_of(entry: Entry) -> pl.DataFrame:

@@ -6,7 +6,14 @@ import polars as pl
 
 from factwright.facts.reading import checked_reading, locate_facts
 from factwright.facts.record import Fact
-from factwright.facts.table import FACTS_FILE, SET_ASIDE_FILE, SET_ASIDE_SCHEMA, facts_table, read_facts_table
+from factwright.facts.table import (
+    FACTS_FILE,
+    SET_ASIDE_FILE,
+    SET_ASIDE_SCHEMA,
+    facts_table,
+    read_facts_table,
+    replaced_row,
+)
 from factwright.settings.schema import FactSettings
 from factwright.store import Entry, source_key
 from factwright.tasks.caching import stored
@@ -18,20 +25,11 @@ def facts_task(settings: FactSettings) -> Entry:
 
     def write(folder: Path) -> None:
         reading = checked_reading(settings)
-        facts_table(reading.facts).write_parquet(folder / FACTS_FILE)
+        facts_table(reading.written).write_parquet(folder / FACTS_FILE)
         rows: list[tuple[object, ...]] = [
             (row, None, None, None, f"Skipped: {problem}") for row, problem in reading.problems.items()
         ]
-        rows += [
-            (
-                fact.row,
-                fact.edit.prompt,
-                fact.edit.target,
-                None,
-                f"Row {winner} has the same prompt, and its answer stands",
-            )
-            for fact, winner in reading.replaced
-        ]
+        rows += [replaced_row(fact, row) for fact, row in reading.repeats]
         pl.DataFrame(rows, SET_ASIDE_SCHEMA, orient="row").write_parquet(folder / SET_ASIDE_FILE)
 
     return stored(entry, write)

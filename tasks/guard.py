@@ -18,7 +18,7 @@ from factwright.store import Entry
 from factwright.tasks.caching import stored
 from factwright.tasks.evaluation import ModelState, measured
 
-_BLAME_FILE = "places.json"
+_BLAME_FILE = "groups.json"
 
 
 def answers_task(state: ModelState, questions: Sequence[Question]) -> Entry:
@@ -27,10 +27,15 @@ def answers_task(state: ModelState, questions: Sequence[Question]) -> Entry:
 
 
 def blame_task(
-    editor: RoundEditor, state: ModelState, solved: Round, targets: Targets, texts: Sequence[Continuation]
+    editor: RoundEditor,
+    state: ModelState,
+    solved: Round,
+    targets: Targets,
+    sizes: Sequence[int],
+    texts: Sequence[Continuation],
 ) -> Entry:
     def write(folder: Path) -> None:
-        write_json(folder / _BLAME_FILE, blame(editor, solved, targets, texts))
+        write_json(folder / _BLAME_FILE, blame(editor, solved, targets, sizes, texts))
 
     return stored(state.entry("blame", [(text.prompt, text.answer) for text in texts]), write)
 

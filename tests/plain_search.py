@@ -61,3 +61,29 @@ def plain_target(model, layer, fact, settings):
                 for module, shift in shifts.items():
                     shift *= (settings.clamp * states[module].norm() / shift.norm()).clamp_max(1)
     return (states[modules[0]] + shifts[modules[0]]).detach().cpu()
+
+
+def plain_natural_target(model, layer, fact, settings, metric):
+    """The same for the natural optimiser, as docs/methods.md sets it out."""
+    shift = velocity = torch.zeros(len(metric), device=model.device)
+    states, recent = [], 0
+    for step in range(settings.steps):
+        sentence, tried = fact.contexts[step % settings.sentences], shift.clone().requires_grad_()
+
+        def add_shift(_module, _inputs, output, site=sentence.site, tried=tried):
+            states.append(output[0, site].detach())
+            return output.index_add(1, torch.tensor([site], device=model.device), tried[None, None])
+
+        with model.blocks[layer].register_forward_hook(add_shift):
+            scores = model.network(torch.tensor([sentence.text.inputs], device=model.device)).logits[0].log_softmax(-1)
+        answer = sentence.text.answer
+        loss = -scores[range(-len(answer), 0), answer].sum()
+        direction, loss = metric.to(shift) @ torch.autograd.grad(loss, tried)[0], loss.item()
+        size, late = states[0].norm(), max((step + 1) / 6, 1)
+        length = settings.rate * size * min(loss, 1) ** 0.5 / late**0.75
+        velocity = settings.momentum * velocity - length * direction / direction.norm()
+        shift = shift + velocity
+        shift = shift * min(settings.clamp * size * late**0.5 / shift.norm(), 1)
+        if (recent := max(loss, 0.4 * recent)) < settings.stop_loss:
+            break
+    return (states[0] + shift).cpu()

@@ -12,7 +12,8 @@ from tests.tiny import SAMPLE
 
 SMALL = {
     "facts": {"source": str(SAMPLE), "limit": 9},
-    "corpus": {"guard_tokens": 128, "perplexity_tokens": 128},
+    "corpus": {"guard_tokens": 128, "perplexity_tokens": 128, "max_length": 16, "tokens": 1280, "gradient_tokens": 128},
+    "targets": {"steps": 4},
     "round_size": 3,
     "solve": {"strength": 20},
     "guard": {"enabled": False},

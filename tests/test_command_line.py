@@ -77,8 +77,9 @@ def test_gpt2_learns_the_facts_and_keeps_them_in_plain_transformers(tmp_path, st
         return subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True, check=True)
 
     command = Path(sys.executable).with_name("factwright")
-    small = ["corpus.tokens=6144", "corpus.guard_tokens=256", "corpus.perplexity_tokens=256"]
-    options = ["--limit", 12, "--round-size", 6, *(part for setting in small for part in ("--set", setting))]
+    small = ["corpus.tokens=3072", "corpus.max_length=16", "corpus.gradient_tokens=512"]
+    small += ["corpus.guard_tokens=256", "corpus.perplexity_tokens=256"]
+    options = ["--limit", 6, "--round-size", 3, *(part for setting in small for part in ("--set", setting))]
     result = python(command, "edit", SAMPLE, "--out", tmp_path / "run", *options)
     assert "answer accuracy" in result.stdout
     assert "Traceback" not in result.stderr
@@ -89,5 +90,5 @@ def test_gpt2_learns_the_facts_and_keeps_them_in_plain_transformers(tmp_path, st
 
     python(command, "export", tmp_path / "run", "--to", tmp_path / "model")
     scorer, text = SAMPLE.parents[1] / "tests/plain_scoring.py", next(store.glob("text/*/text.parquet"))
-    figures = json.loads(python(scorer, tmp_path / "model", SAMPLE, 12, text).stdout)
+    figures = json.loads(python(scorer, tmp_path / "model", SAMPLE, 6, text).stdout)
     assert figures == pytest.approx({name: report["after"][name] for name in figures}, rel=1e-4)

@@ -10,7 +10,7 @@ from factwright.editing.sentences import build_sentences, sample_prefixes
 from factwright.editing.targets import search_targets
 from factwright.facts.record import Edit
 from factwright.settings.parsing import make_settings
-from tests.plain_search import plain_target
+from tests.plain_search import plain_natural_target, plain_target
 
 PREFIXES = ["It rained.", "We left at noon.", "No.", "The city is far from here.", "So it was."]
 AWKWARD = [
@@ -19,6 +19,7 @@ AWKWARD = [
     Edit("The city of Lyon is in", "Lyon", 12, "Chad"),  # The same subject again.
     Edit("The city of Lyon Sud is in", "Lyon Sud", 12, "Chad"),  # It runs through the others' site.
 ]
+METRIC = torch.linspace(0.2, 5, 32).diag()
 
 
 def plain_reading(model, sentence, key_layer, state_layer):
@@ -33,7 +34,7 @@ def plain_reading(model, sentence, key_layer, state_layer):
 
 def editor_for(model, **values):
     moments = dict.fromkeys([0, 2], torch.eye(model.key_width))
-    return RoundEditor(model, make_settings({"solve.strength": 1e-3} | values), moments, PREFIXES)
+    return RoundEditor(model, make_settings({"method": "specedit", "solve.strength": 1e-3} | values), moments, PREFIXES)
 
 
 @pytest.mark.parametrize(
@@ -54,6 +55,30 @@ def test_the_packed_search_equals_the_plain_one(any_tiny, sample_facts, schedule
     assert (found.losses < stop).any()
 
 
+def test_the_natural_search_equals_the_plain_one(tiny, sample_facts):
+    facts = build_sentences(tiny, [fact.edit for fact in sample_facts[:3]] + AWKWARD, PREFIXES)
+    settings = make_settings({"targets": {"steps": 9, "stop_loss": 15}}).targets
+    found = search_targets(tiny, facts, 1, settings, METRIC)
+    expected = torch.stack([plain_natural_target(tiny, 1, fact, settings, METRIC) for fact in facts])
+    assert ((found.states - expected).norm(dim=1) / expected.norm(dim=1)).max() < 1e-3
+    assert 0 < (found.losses < 15).sum() < len(facts)
+
+
+@pytest.mark.parametrize("method", ["default", "memit"])
+def test_a_group_shares_one_shift_and_moves_no_other_fact(tiny, method):
+    settings = make_settings({"method": method, "targets.steps": 4}).targets
+    grouped = [replace(edit, group=edit.subject) for edit in (AWKWARD[1], AWKWARD[3], AWKWARD[2])]
+    apart, together = (
+        search_targets(
+            tiny, build_sentences(tiny, edits, PREFIXES), 1, settings, METRIC if method == "default" else None
+        )
+        for edits in ([replace(edit, group=None) for edit in grouped], grouped)
+    )
+    assert not torch.allclose(apart.states[0], apart.states[2], atol=1e-2)
+    torch.testing.assert_close(together.states[0], together.states[2])
+    torch.testing.assert_close(together.states[1], apart.states[1], atol=1e-3, rtol=0)
+
+
 def test_rephrasings_join_the_search_and_the_keys(tiny):
     edits = [replace(AWKWARD[2], rephrasings=("Lyon lies in", "They put Lyon in")), AWKWARD[3]]
     facts = build_sentences(tiny, edits, PREFIXES, rephrased=3)
@@ -65,21 +90,21 @@ def test_rephrasings_join_the_search_and_the_keys(tiny):
         "We left at noon. They put Lyon in",
     ]
     assert all(tiny.tokenizer.decode(sentence.to_site).endswith("Lyon") for sentence in facts[0].contexts)
-    settings = make_settings({"rephrase.count": 3, "targets.steps": 5}).targets
+    settings = make_settings({"method": "memit", "rephrase.count": 3, "targets.steps": 5}).targets
     assert (facts[1].searched, settings.sentences_per_step) == (9, 2)
     found = search_targets(tiny, facts, 1, settings).states
     torch.testing.assert_close(
         found, torch.stack([plain_target(tiny, 1, fact, settings) for fact in facts]), atol=1e-3, rtol=0
     )
-    keys, _ = KeyReader(tiny, facts, 9).read(1, torch.tensor([1, 1]))
+    keys = KeyReader(tiny, facts, 9).read(1, torch.tensor([1, 1])).keys
     torch.testing.assert_close(keys[0, 3], plain_reading(tiny, facts[0].contexts[3], 1, 1)[0], atol=1e-4, rtol=1e-4)
 
 
 def test_the_batch_size_changes_no_target(tiny, sample_facts, monkeypatch):
     facts = build_sentences(tiny, [fact.edit for fact in sample_facts[:6]], PREFIXES)
-    together = search_targets(tiny, facts, 1, make_settings({}).targets)
+    together = search_targets(tiny, facts, 1, make_settings({}).targets, METRIC)
     monkeypatch.setattr(tiny, "batch_tokens", 1)
-    apart = search_targets(tiny, facts, 1, make_settings({}).targets)
+    apart = search_targets(tiny, facts, 1, make_settings({}).targets, METRIC)
     torch.testing.assert_close(apart.states, together.states, atol=1e-3, rtol=0)
 
 
@@ -101,7 +126,7 @@ def test_keys_and_states_follow_the_updates_below_them(any_tiny, stacked):
     reader, lasts = KeyReader(any_tiny, facts, stacked), torch.full([len(facts)], 2)
     reader.read(0, lasts)
     with any_tiny.using({0: any_tiny.mlps[0].weight * 2}):
-        keys, states = reader.read(2, lasts)
+        keys, states, _ = reader.read(2, lasts)
         plain = [[plain_reading(any_tiny, sentence, 2, 2) for sentence in fact.contexts] for fact in facts]
     each = torch.stack([torch.stack([key for key, _ in fact]) for fact in plain])
     expected = each[:, :stacked] if stacked > 1 else (each[:, 0] / 2 + each[:, 1:].mean(1) / 2)[:, None]
@@ -123,6 +148,21 @@ def test_a_round_takes_each_state_to_its_target_and_leaves_the_model_alone(any_t
     assert distance() == before
     with any_tiny.using(editor.weights):
         assert distance() < 0.05 * before
+
+
+@pytest.mark.parametrize("method", ["memit", "specedit", "alphaedit"])
+def test_the_other_tokens_of_a_prompt_can_be_held_still(tiny, method):
+    def moved(other_tokens):
+        solve = {"other_tokens": other_tokens, "null_threshold": 2, "null_ridge": 1e-3}
+        editor, edits = editor_for(tiny, method=method, solve=solve), AWKWARD[2:3]
+        update = editor.solve(edits, editor.targets(edits)).updates[0]
+        bare = build_sentences(tiny, edits, PREFIXES)[0].contexts[0]
+        keys = [plain_reading(tiny, replace(bare, site=bare.site + offset), 0, 0)[0] for offset in (0, -1, 1)]
+        return (torch.stack(keys) @ update.inputs.T).abs()[:, 0]
+
+    held, free = moved("held"), moved("free")
+    assert held[0] > 0.5 * free[0]
+    assert held[1:].sum() < 0.1 * free[1:].sum()
 
 
 def test_rome_takes_the_averaged_key_exactly_to_its_target(tiny, sample_facts):
@@ -156,12 +196,12 @@ def test_targets_see_earlier_rounds_only_when_asked(tiny, sample_facts, model, m
     ("weight", "perplexity", "enabled", "cause"),
     [
         (1.0, 15.0, True, None),
-        (1.0, 15.1, True, "from the unedited model's 10.0 to 15.1"),
+        (1.0, 15.1, True, "to 1.51 times the unedited model's"),
         (1.0, float("inf"), False, None),
         (1.0, float("nan"), True, "non-finite"),
         (float("inf"), 10.0, False, "non-finite"),
     ],
 )
 def test_the_guard(weight, perplexity, enabled, cause):
-    found = objection({0: torch.tensor([weight])}, perplexity, 10.0, [], make_settings({"guard.enabled": enabled}))
+    found = objection({0: torch.tensor([weight])}, perplexity / 10, [], make_settings({"guard.enabled": enabled}))
     assert found is None if cause is None else cause in found.cause and "solve.strength" in found.remedy

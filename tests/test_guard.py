@@ -32,7 +32,7 @@ def test_the_guard_keeps_the_last_good_round(run, tmp_path, monkeypatch):
 
 
 def test_non_finite_weights_stop_even_an_unguarded_run(run, tmp_path, monkeypatch):
-    monkeypatch.setattr("factwright.solvers.layer.fuse", lambda corpus, *_: (corpus * torch.nan, None))
+    monkeypatch.setattr("factwright.solvers.layer.corpus_term", lambda moment, *_: moment.double() * torch.nan)
     monkeypatch.setattr("factwright.report.page.charts", charts)
     with pytest.raises(GuardStopError, match=r"Round 1 .*non-finite"):
         run()

@@ -6,17 +6,21 @@ import re
 import polars as pl
 import pytest
 import torch
+from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM
 
+from factwright.editing.patch import Patch
 from factwright.editing.sentences import build_sentences
 from factwright.errors import InputError
 from factwright.export.folder import export_model
 from factwright.facts.record import Edit
+from factwright.facts.wording import is_question
 from factwright.inspection.answers import ask
 from factwright.model.tokens import encode_answers
 from factwright.report.page import MEANINGS
+from tests.conftest import load
 from tests.running import run, server  # noqa: F401
-from tests.tiny import save_tiny
+from tests.tiny import CHAT_TEMPLATE, save_tiny
 
 SHEET = """Question,Answer
 Where is Lyon?,Peru
@@ -61,6 +65,55 @@ def test_a_sheet_is_written_scored_against_the_models_own_answers_and_asked(run,
     assert "3 facts" in card
     assert "| perplexity |" in card
     assert str(tiny_folder) not in card
+
+
+def test_a_new_answer_in_a_later_round_is_an_append(run, tmp_path):
+    path, lines = tmp_path / "facts.csv", ["prompt,answer", "Lyon is in,Peru", "Nice is in,Chad", "Lyon speaks,Dutch"]
+    values = {"facts.source": str(path), "round_size": 1, "evaluation.retention_facts": 1}
+    for more in ([], ["Nice is in,Mali"]):
+        path.write_text("\n".join(lines + more))
+        built = run(values)
+    assert (built["targets"], built["round"]) == (1, 1)
+    assert pl.read_parquet(tmp_path / "run/cases.parquet").select("row", "round").rows() == [(2, 1), (4, 3), (5, 4)]
+    assert pl.read_parquet(tmp_path / "run/rounds.parquet")["total_facts"].to_list() == [1, 2, 3, 3]
+    assert "Row 5 has the same prompt" in (tmp_path / "run/report.html").read_text("utf-8")
+    first, second, third, fourth = (
+        load_file(tmp_path / f"store/round/{key}/keys.safetensors")
+        for key in Patch.load(tmp_path / "run/patch.safetensors").header.round_keys
+    )
+    assert len(third["keys.1"]) == 2
+    assert torch.equal(third["forgotten.1"], first["keys.1"])
+    assert torch.equal(fourth["forgotten.1"], second["keys.1"])
+
+
+def test_a_chat_models_questions_are_written_and_asked_through_its_template(run, tmp_path):
+    base, question = save_tiny(tmp_path / "base", "llama", chat=True), "Where is Lyon?"
+    (tmp_path / "facts.csv").write_text(f"prompt,answer\n{question},Peru\nNice is in,Chad")
+    run({"model.name": str(base), "facts.source": str(tmp_path / "facts.csv")})
+    export_model(tmp_path / "run", tmp_path / "model")
+    network, model = AutoModelForCausalLM.from_pretrained(tmp_path / "model"), load(tmp_path / "model")
+    dated = CHAT_TEMPLATE.replace("{{ strftime_now('%d %b') }}", "01 Jan")
+    chat = [{"role": "user", "content": question}]
+    tokens = model.tokenizer.apply_chat_template(chat, chat_template=dated, add_generation_prompt=True)["input_ids"]
+    written = network.generate(torch.tensor([tokens]), max_new_tokens=8, do_sample=False)[0, len(tokens) :]
+    cases = pl.read_parquet(tmp_path / "run/cases.parquet")
+    assert cases["chat_reply_after"][0].startswith(model.tokenizer.decode(written, skip_special_tokens=True).strip())
+    assert cases["chat_accuracy_after"].is_null().to_list() == [False, True]
+
+    edits = [Edit(question, "Lyon", 9, "Peru"), Edit("Where is <s> Nice?", "Nice", 13, "Chad")]
+    asked, typed = (fact.contexts[1] for fact in build_sentences(model, edits, ["So."], chat=True))
+    assert (list(asked.text.prompt), model.tokenizer.decode(asked.text.answer)) == (tokens, "Peru.<s>")
+    assert model.tokenizer.decode(asked.to_site).endswith("user\nWhere is Lyon")
+    assert model.tokenizer.decode(typed.to_site).endswith("Where is <s> Nice")
+    assert typed.text.prompt.count(0) == tokens.count(0)
+
+
+@pytest.mark.parametrize(
+    ("prompt", "asks"),
+    [("Lyon is where?", True), ("who founded acme", True), ("What Women Want is by", False), ("Lyon is in", False)],
+)
+def test_questions_are_told_from_sentences(prompt, asks):
+    assert is_question(prompt) == asks
 
 
 def test_chinese_has_no_space_before_its_answer(tiny):

@@ -15,6 +15,7 @@ from factwright.editing.guard import answered
 from factwright.editing.rounds import RoundEditor
 from factwright.editing.sentences import sample_prefixes
 from factwright.evaluation.cases import score_cases
+from factwright.evaluation.chat import score_chat
 from factwright.evaluation.drift import kl_drift
 from factwright.evaluation.generation import score_generation
 from factwright.evaluation.likelihood import as_continuations, perplexity
@@ -27,36 +28,42 @@ from factwright.rephrasing.table import rephrasings_table
 from factwright.settings.parsing import make_settings
 from factwright.settings.schema import RephraseSettings
 from factwright.statistics.corpus import gather_text
+from factwright.statistics.gradients import gradient_moments
 from factwright.statistics.moments import key_moments
 from factwright.store import REVISIONS
 from tests.conftest import load
 from tests.rewording import Scripted
 
 RECORDED = {
-    "facts": (3, 5696),
+    "facts": (4, 5696),
     "reply": (1, 2976),
     "rephrasings": (2, 2210),
-    "text": (1, 3160.0),
-    "moments": (1, 13.168),
-    "prefixes": (1, 143540.0),
-    "targets": (1, 5.9169),
-    "round": (3, 0.22343),
+    "text": (2, 223982),
+    "moments": (1, 11.376),
+    "gradients": (1, 7.3015),
+    "prefixes": (1, 143536),
+    "targets": (2, 13.107),
+    "round": (4, 0.90195),
     "perplexity": (1, 527.14),
     "answers": (1, 0),
-    "blame": (1, 3),
+    "blame": (2, 0),
     "old": (1, 276915),
     "cases": (2, 139.0),
     "generation": (1, 599.72),
-    "drift": (1, 0.0038822),
+    "chat": (1, 10923),
+    "drift": (1, 0.0011512),
 }
 
 
 def test_no_step_has_changed_without_a_new_revision(tiny_folder, sample_facts):
     model, facts = load(tiny_folder, device="cpu"), sample_facts[:8]
-    settings = make_settings({"corpus": {"max_length": 4, "guard_tokens": 8, "perplexity_tokens": 8}})
+    settings = make_settings(
+        {"layers": [0, 1], "targets.steps": 7, "corpus": {"max_length": 4, "guard_tokens": 8, "perplexity_tokens": 8}}
+    )
     text = gather_text(model, settings.corpus)
     moments = key_moments(model, text["statistics"], [0, 1])
-    editor = RoundEditor(model, settings, moments, sample_prefixes(model, 5, 0))
+    gradients = gradient_moments(model, text["statistics"], [1])
+    editor = RoundEditor(model, settings, moments, sample_prefixes(model, 5, 0), gradients)
     for edits in ([fact.edit for fact in facts[:4]], [fact.edit for fact in facts[4:]]):
         targets = editor.targets(edits)
         editor.commit(solved := editor.solve(edits, targets))
@@ -66,23 +73,29 @@ def test_no_step_has_changed_without_a_new_revision(tiny_folder, sample_facts):
         with model.using(editor.weights):
             yield model
 
+    asked = replace(facts[0], edit=replace(facts[0].edit, prompt="Who?"))
+    papers = RoundEditor(model, make_settings({"method": "specedit"}), moments, editor.prefixes)
+    for some in (edits[:2], edits[2:]):
+        papers.commit(papers.solve(some, papers.targets(some)))
     found = {
         "facts": len(facts_table(facts).write_json()),
         "reply": sum(complete(model, [[5, 6]], 1, [8], [0], temperature=0.7, lines=2)[0]),
         "rephrasings": len(
             rephrasings_table(rephrase(facts, Scripted(), RephraseSettings(count=3, spare_words=2))).write_json()
         ),
-        "text": sum(map(sum, text["guard"])),
+        "text": sum(map(sum, text["guard"] + text["statistics"])),
         "moments": moments[1].norm().item(),
+        "gradients": gradients[1].norm().item(),
         "prefixes": sum(map(ord, "".join(editor.prefixes))),
-        "targets": targets.states.norm().item(),
-        "round": (editor.weights[1] - model.mlps[1].weight).norm().item(),
+        "targets": (targets.states.norm() + papers.targets(edits).states.norm()).item(),
+        "round": sum((each.weights[1] - model.mlps[1].weight).norm().item() for each in (editor, papers)),
         "perplexity": perplexity(model, text["guard"]),
         "answers": sum(answered(model, [Question(fact.row, fact.edit.prompt, fact.old_answer) for fact in facts])),
-        "blame": sum(2**place for place in blame(editor, solved, targets, as_continuations(text["guard"]))),
+        "blame": sum(2**place for place in blame(editor, solved, targets, [1] * 4, as_continuations(text["guard"]))),
         "old": sum(map(ord, "".join(own_answers(model, facts)))),
         "cases": score_cases(model, sample_facts[:50]).drop("choices").mean().sum_horizontal().item(),
         "generation": score_generation(model, [replace(facts[0], generation_prompts=("So",))], None)["fluency"].item(),
+        "chat": sum(map(ord, score_chat(model, [asked])["chat_reply"].item())),
         "drift": kl_drift(partial(nullcontext, model), edited, text["guard"]),
     }
     assert {kind: (REVISIONS[kind], found[kind]) for kind in REVISIONS} == {

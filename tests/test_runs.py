@@ -29,11 +29,12 @@ from tests.tiny import SAMPLE, sample_records, save_tiny
 
 
 def test_a_run_writes_its_files(run, tmp_path):
-    run()
+    run({"solve.preserve": "fusion"})
     report = json.loads((tmp_path / "run/metrics.json").read_bytes())
     assert " ".join(report["after"]) == (
         "efficacy generalization specificity score answer_accuracy paraphrase_accuracy "
-        "one_hop subject_alias inverse_relation over_editing locality fluency consistency perplexity kl_drift"
+        "one_hop subject_alias inverse_relation over_editing locality fluency consistency "
+        "chat_accuracy chat_paraphrase_accuracy perplexity kl_drift"
     )
     assert list(report["seconds"]) == ["statistics", "rephrase", "edit", "evaluate"]
     assert report["after"]["perplexity"] != report["before"]["perplexity"]
@@ -59,7 +60,7 @@ def test_a_change_recomputes_only_what_depends_on_it(run, tiny_folder, tmp_path,
     assert run() == {}
     moved = shutil.copytree(tiny_folder, tmp_path / "moved")
     assert run({"model.name": str(moved), "hardware.batch_tokens": 99, "guard.max_ratio": 9}) == {}
-    assert run({"fusion.alpha": 3}) == {"round": 3, "perplexity": 4, "cases": 1, "drift": 1}
+    assert run({"solve.strength": 30}) == {"round": 3, "perplexity": 4, "cases": 1, "drift": 1}
     assert run({"facts.limit": 12}) == {"facts": 1, "targets": 1, "round": 1, "perplexity": 2, "cases": 2, "drift": 1}
     records = sample_records()
     records[0]["paraphrase_prompts"] = ["Editing never sees this"]
@@ -81,11 +82,11 @@ def test_an_interrupted_run_goes_on_to_the_same_bits(run, tmp_path, monkeypatch)
     run(changes, "whole")
     monkeypatch.setenv("FACTWRIGHT_CACHE", str(tmp_path / "another store"))
     with monkeypatch.context() as patched:
-        patched.setattr("factwright.solvers.layer.fuse", lambda c, h, _: 1 / 0 if h.facts else (2 * c, None))
+        patched.setattr("factwright.solvers.layer.LayerSolver.remember", lambda *_: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             run(changes)
     built = run(changes)
-    assert (built["targets"], built["round"]) == (1, 2)
+    assert (built["targets"], built["round"]) == (2, 2)
     assert (tmp_path / "run/patch.safetensors").read_bytes() == (tmp_path / "whole/patch.safetensors").read_bytes()
 
 

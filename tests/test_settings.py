@@ -21,7 +21,8 @@ def test_a_method_and_a_schedule_set_their_axes_and_given_values_win():
     assert (settings.solve.preserve, settings.solve.stacked_keys) == ("corpus", 1)
     assert (settings.targets.model, settings.targets.steps, settings.targets.rate) == ("edited", 3, 0.5)
     assert from_command_line("method=memit", "solve.preserve=fusion").solve.preserve == "fusion"
-    assert from_command_line("method=default").solve == from_command_line("method=specedit").solve
+    papers = from_command_line("targets.schedule=reference").targets
+    assert (from_command_line().targets.optimiser, papers.optimiser, papers.kl_weight) == ("natural", "adam", 0.0625)
 
 
 def test_defaults_follow_the_model_and_given_values_win():

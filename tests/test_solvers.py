@@ -222,10 +222,23 @@ def test_prune_shortens_only_the_singular_values_past_the_weights_own():
 
 
 @pytest.mark.parametrize("preserve", ["corpus", "history", "fusion"])
-def test_a_kept_factor_serves_only_until_the_history_changes(preserve):
-    used, fresh = (LayerSolver(corpus(), SolveSettings(preserve=preserve), FusionSettings()) for _ in range(2))
-    used.solve(fact_keys(8), random(8, 7))
-    for solver in (used, fresh):
-        solver.remember(fact_keys(8))
-    first, second = (solver.solve(fact_keys(3, seed=7), random(3, 7))[0] for solver in (used, fresh))
+@given(st.lists(st.integers(1, 7), min_size=1, max_size=5), st.booleans())
+def test_low_rank_solves_give_the_dense_update_whatever_came_before(preserve, sizes, forget):
+    settings, rounds = (
+        SolveSettings(preserve=preserve, strength=1),
+        [fact_keys(n, 2, 9 * i) for i, n in enumerate(sizes)],
+    )
+    used, fresh = (LayerSolver(corpus(), settings, FusionSettings()) for _ in range(2))
+    for keys in rounds:
+        used.solve(keys, random(len(keys), 7))
+        used.remember(keys)
+        fresh.remember(keys)
+    keys, residuals, forgotten = fact_keys(3, seed=77), random(3, 7), rounds[0][:1] if forget else None
+    first, second = (solver.solve(keys, residuals, forgotten)[0] for solver in (used, fresh))
     assert torch.equal(first.inputs, second.inputs)
+    history, preserved = history_of(torch.cat(rounds)[int(forget) :]), corpus_term(corpus(), 1, settings.ridge)
+    if preserve != "corpus":
+        preserved = (
+            fuse(preserved, history, FusionSettings())[0] if preserve == "fusion" else preserved + history.moment()
+        )
+    torch.testing.assert_close(first.inputs, least_squares(invert(preserved), keys, residuals).inputs)

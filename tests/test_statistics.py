@@ -15,6 +15,7 @@ from factwright.errors import InputError
 from factwright.settings.schema import CorpusSettings
 from factwright.statistics.corpus import gather_text
 from factwright.statistics.documents import read_documents
+from factwright.statistics.gradients import gradient_moments
 from factwright.statistics.moments import key_moments
 
 DOCUMENTS = [f"Document {number} tells of a city in a country far from here." for number in range(200)]
@@ -41,6 +42,18 @@ def test_one_packed_pass_equals_a_pass_for_each_document_and_layer(any_tiny, mon
                 any_tiny.network(torch.tensor([document], device=any_tiny.device))
         rows = torch.cat(keys).cpu()
         torch.testing.assert_close(moment, rows.T @ rows / len(rows), atol=1e-5, rtol=1e-4)
+
+
+def test_gradient_moments_equal_those_of_each_document_in_turn(any_tiny):
+    text = [[1, 2, 3, 4], [1, 2, 9], list(range(10, 50))]
+    for layer, moment in gradient_moments(any_tiny, text, [0, 2]).items():
+        rows = []
+        for document in (torch.tensor([each], device=any_tiny.device) for each in text):
+            probe = torch.zeros(*document.shape, 32, device=any_tiny.device, requires_grad=True)
+            with any_tiny.blocks[layer].register_forward_hook(lambda _, __, output, probe=probe: output + probe):
+                rows += torch.autograd.grad(any_tiny.network(document, labels=document).loss, probe)[0][0, 1:-1]
+        directions = torch.nn.functional.normalize(torch.stack(rows)).cpu()
+        torch.testing.assert_close(moment, 32 * directions.T @ directions / len(rows), atol=1e-3, rtol=1e-3)
 
 
 @pytest.mark.parametrize("source", ["self", "file"])

@@ -14,7 +14,7 @@ LAYERS = [0, 1, 2]
 
 
 def editor_for(model, **values):
-    settings = make_settings({"window": "dynamic", "solve.strength": 1e-3} | values)
+    settings = make_settings({"method": "specedit", "window": "dynamic", "solve.strength": 1e-3} | values)
     return RoundEditor(model, settings, dict.fromkeys(LAYERS, torch.eye(model.key_width)), PREFIXES)
 
 

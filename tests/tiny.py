@@ -25,6 +25,10 @@ ARCHITECTURES = {
     "gemma": _LLAMA_STYLE | {"head_dim": 16},
     "phi": {"intermediate_size": 96},
 }
+CHAT_TEMPLATE = (
+    "{{ strftime_now('%d %b') }}{% for m in messages %}<s>{{ m.role }}\n{{ m.content }}<s>\n{% endfor %}"
+    "{% if add_generation_prompt %}<s>assistant\n{% endif %}"
+)
 WITH_BOS = ("llama", "mistral", "gemma")
 
 
@@ -40,13 +44,17 @@ def _trained_tokenizer():
     return trained.to_str()
 
 
-def save_tiny(folder, architecture="gpt2", *, bos=False, dtype=torch.float32, seed=0, **options):
+def save_tiny(folder, architecture="gpt2", *, bos=False, chat=False, dtype=torch.float32, seed=0, **options):
     backend = Tokenizer.from_str(_trained_tokenizer())
     if bos:
         backend.post_processor = TemplateProcessing(single="<s> $A", special_tokens=[("<s>", 0)])
     side = "left" if bos else "right"
     PreTrainedTokenizerFast(
-        tokenizer_object=backend, bos_token="<s>", eos_token="<s>", padding_side=side
+        tokenizer_object=backend,
+        bos_token="<s>",
+        eos_token="<s>",
+        padding_side=side,
+        chat_template=CHAT_TEMPLATE if chat else None,
     ).save_pretrained(folder)
     shape = {
         "vocab_size": VOCABULARY,

@@ -2,29 +2,28 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import torch
 from transformers import PreTrainedModel, PreTrainedTokenizerFast
 
-from factwright.editing.checks import check_facts, check_rephrasings, fit_to_model
-from factwright.editing.guard import answered, objection
-from factwright.editing.rounds import Round, RoundEditor, edits_of
+from factwright.editing.checks import check_facts, check_questions, check_rephrasings, fit_to_model
+from factwright.editing.guard import PerplexityWatch, answered, objection, questions_to_keep
+from factwright.editing.ledger import Ledger, Plan
+from factwright.editing.rounds import Round, RoundEditor, edits_of, forgotten_keys, shaped_layers
 from factwright.editing.sentences import prefixes_for
 from factwright.errors import GuardStopError, InputError
-from factwright.evaluation.likelihood import perplexity
 from factwright.facts import record
 from factwright.facts.layouts import parse_record
-from factwright.facts.questions import Question, read_questions
-from factwright.facts.reading import standing
+from factwright.facts.questions import Question
 from factwright.model.language_model import LanguageModel
 from factwright.model.placement import batch_tokens_for
 from factwright.model.verification import verify_passes
 from factwright.rephrasing.gathering import rephrase
 from factwright.rephrasing.sources import source_for
 from factwright.settings.parsing import make_settings
-from factwright.statistics.entries import moments_of, stored_moments, stored_text, text_of
+from factwright.statistics.entries import moments_of, stored_gradients, stored_moments, stored_text, text_of
 from factwright.store import Builder
 from factwright.upkeep import store_in_use
 
@@ -45,13 +44,10 @@ class Outcome:
     missed: list[Fact]
     """Those of them whose answer greedy decoding does not give."""
     perplexity_ratio: float | None
-    """Over the unedited model's, on the guard's text. None with the guard off."""
+    """Over the unedited model's, on the guard's text, or on as much of it as settled the matter. None with no guard."""
 
 
-@dataclass(frozen=True)
-class _Written:
-    facts: list[record.Fact]
-    solved: Round
+_Rounds = list[tuple[Plan, Round]]
 
 
 class Editor:
@@ -78,50 +74,43 @@ class Editor:
         self._base = model.base_weights(self.settings.layers)
         with self._unedited(), store_in_use():
             verify_passes(model)
-            check_facts(model, [], self.settings)
-            text = stored_text(Builder(), model, self.settings.corpus)
-            self._moments = moments_of(
-                stored_moments(Builder(), model, text, self.settings.corpus, self.settings.layers)
-            )
-            self._prefixes, self._text = prefixes_for(model, self.settings), text_of(text, "guard")
-            self._perplexity = perplexity(model, self._text) if self.settings.guard.enabled else 0.0
-            self._editor = self._replayed([])
-        guard = self.settings.guard
-        self._questions = read_questions(guard.questions) if guard.enabled and guard.questions else []
-        self._states: list[list[_Written]] = [[]]
+            check_questions(model, self.settings.guard)
+            corpus, builder = self.settings.corpus, Builder()
+            text = stored_text(builder, model, corpus)
+            self._moments = moments_of(stored_moments(builder, model, text, corpus, self.settings.layers))
+            self._gradients = moments_of(stored_gradients(builder, model, text, corpus, shaped_layers(self.settings)))
+            self._prefixes = prefixes_for(model, self.settings)
+            self._watch = PerplexityWatch(model, text_of(text, "guard")) if self.settings.guard.enabled else None
+            # Every fact that was ever given, so that their numbers outlive an undo.
+            self._facts: list[record.Fact] = []
+            self._edits: list[record.Edit] = []
+            self._return_to([])
+        self._questions = questions_to_keep(self.settings.guard)
+        self._states: list[_Rounds] = [[]]
 
     @property
     def facts(self) -> list[Fact]:
         """All that the model holds now."""
-        return [_public(fact) for written in self._states[-1] for fact in written.facts]
+        return [_public(self._facts[number]) for number in sorted(self._ledger.held)]
 
     def edit(self, facts: Fact | Iterable[Fact]) -> Outcome:
         """Write all the facts or, on any error, none. A later answer to a prompt replaces the earlier one."""
         given = _parsed([facts] if isinstance(facts, Fact) else facts)
-        earlier = self._states[-1]
-        winners = standing([fact for written in earlier for fact in written.facts] + given)
-        stands, size = set(map(id, winners)), self.settings.round_size
+        rounds, size, ratio = list(self._states[-1]), self.settings.round_size, None
         with self._unedited(), ExitStack() as failure:
             check_facts(self._model, given, self.settings)
-            new = self._rephrased([fact for fact in given if id(fact) in stands])
-            failure.callback(self._return_to, earlier)
-            # The rounds from the first that loses a fact are written again without it.
-            left = [[fact for fact in written.facts if id(fact) in stands] for written in earlier]
-            first = next((n for n, facts in enumerate(left) if len(facts) < len(earlier[n].facts)), len(earlier))
-            rounds, ratio = earlier[:first], None
-            if first < len(earlier):
-                self._return_to(rounds)
-            for some in filter(None, left[first:] + [new[start : start + size] for start in range(0, len(new), size)]):
-                written, ratio = self._write(some)
-                rounds.append(written)
-            asked = list(dict.fromkeys(winners[len(winners) - len(given) :]))
+            numbers = self._numbered(given)
+            failure.callback(self._return_to, self._states[-1])
+            for start in range(0, len(numbers), size):
+                ratio = self._write(numbers[start : start + size], rounds)
+            written = [self._facts[number] for number in numbers if number in self._ledger.held]
             with self._model.using(self._editor.finished()):
-                right = answered(self._model, [Question(f.row, f.edit.prompt, f.edit.target) for f in asked])
+                right = answered(self._model, [Question(f.row, f.edit.prompt, f.edit.target) for f in written])
             failure.pop_all()
         self._states.append(rounds)
         self._apply()
-        missed = [fact for fact, each in zip(asked, right, strict=True) if not each]
-        return Outcome(list(map(_public, asked)), list(map(_public, missed)), ratio)
+        missed = [fact for fact, each in zip(written, right, strict=True) if not each]
+        return Outcome(list(map(_public, written)), list(map(_public, missed)), ratio)
 
     def undo(self) -> None:
         """Take back the last call of `edit`, bit for bit."""
@@ -132,37 +121,42 @@ class Editor:
             self._return_to(self._states[-1])
         self._apply()
 
-    def _rephrased(self, facts: list[record.Fact]) -> list[record.Fact]:
+    def _numbered(self, facts: list[record.Fact]) -> range:
+        self._edits += edits_of(facts, self._rephrasings(facts), self.settings)
+        self._facts += facts
+        return range(len(self._facts) - len(facts), len(self._facts))
+
+    def _rephrasings(self, facts: list[record.Fact]) -> list[Sequence[str]]:
         if not (facts and self.settings.rephrase.count):
-            return facts
+            return []
         with store_in_use():
             results = rephrase(facts, source_for(self.settings, lambda: self._model), self.settings.rephrase)
-        wordings = [(fact, result.prompts) for fact, result in zip(facts, results, strict=True)]
-        check_rephrasings(self._model, wordings, self.settings)
-        return [replace(fact, rephrasings=tuple(prompts)) for fact, prompts in wordings]
+        prompts: list[Sequence[str]] = [result.prompts for result in results]
+        check_rephrasings(self._model, zip(facts, prompts, strict=True), self.settings)
+        return prompts
 
-    def _write(self, facts: list[record.Fact]) -> tuple[_Written, float | None]:
-        model, editor, guarded = self._model, self._editor, self.settings.guard.enabled
-        edits = edits_of(facts, [fact.rephrasings for fact in facts], self.settings)
-        solved = editor.solve(edits, editor.targets(edits))
+    def _write(self, numbers: range, rounds: _Rounds) -> float | None:
+        """Adds a round to `rounds`, and gives its ratio of perplexity."""
+        model, editor, plan = self._model, self._editor, self._ledger.plan(numbers)
+        edits = [self._edits[number] for number in plan.written]
+        forgotten = forgotten_keys(plan.forgotten, lambda index: rounds[index][1])
+        solved = editor.solve(edits, editor.targets(edits), forgotten)
         weights = editor.weights_after(solved)
         with model.using(weights):
-            now = perplexity(model, self._text) if guarded else 0.0
-            kept = answered(model, self._questions)
-        changed = [question for question, each in zip(self._questions, kept, strict=True) if not each]
-        if refusal := objection(weights, now, self._perplexity, changed, self.settings):
+            ratio = self._watch.ratio(self.settings.guard.max_ratio, len(edits)) if self._watch else None
+            answers = zip(self._questions, answered(model, self._questions), strict=True)
+        if refusal := objection(weights, ratio or 1, answers, self.settings):
             raise GuardStopError(f"Nothing was written: {refusal.cause}. To go on, {refusal.remedy}.")
         editor.commit(solved)
-        return _Written(facts, solved), now / self._perplexity if guarded else None
+        rounds.append((self._ledger.enter(plan), solved))
+        return ratio
 
-    def _replayed(self, rounds: Sequence[_Written]) -> RoundEditor:
-        editor = RoundEditor(self._model, self.settings, self._moments, self._prefixes)
-        for written in rounds:
-            editor.commit(written.solved)
-        return editor
-
-    def _return_to(self, rounds: Sequence[_Written]) -> None:
-        self._editor = self._replayed(rounds)
+    def _return_to(self, rounds: _Rounds) -> None:
+        self._editor = RoundEditor(self._model, self.settings, self._moments, self._prefixes, self._gradients)
+        self._ledger = Ledger(self._edits)
+        for plan, solved in rounds:
+            self._editor.commit(solved)
+            self._ledger.enter(plan)
 
     def _apply(self) -> None:
         with self._unedited():

@@ -51,7 +51,7 @@ def _write_stamps(settings: Settings) -> None:
     sources = model.name, corpus.source, corpus.heldout, corpus.moments
     # Imported statistics are of the method's own layers, and computed ones of every method's.
     one_layer = corpus.moments and settings.method in ONE_LAYER_METHODS
-    stamp("statistics", ["text", "moments"], *sources, commit=model.revision, one_layer=one_layer)
+    stamp("statistics", ["text", "moments", "gradients"], *sources, commit=model.revision, one_layer=one_layer)
     stamp(
         "rounds",
         ["prefixes", "targets", "round", "perplexity", "answers", "blame"],
@@ -61,7 +61,7 @@ def _write_stamps(settings: Settings) -> None:
     )
     stamp(
         "evaluation",
-        ["perplexity", "old", "cases", "generation", "drift"],
+        ["perplexity", "old", "cases", "generation", "chat", "drift"],
         settings.evaluation.references,
         settings.evaluation.exclude,
     )

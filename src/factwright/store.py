@@ -24,20 +24,22 @@ MANIFEST = "manifest.json"
 # A kind's number is part of its keys. Raise it with any change to what that step computes, so that the
 # new code never meets an old result; tests/test_revisions.py fails until you do.
 REVISIONS = {
-    "facts": 3,
+    "facts": 4,
     "reply": 1,
     "rephrasings": 2,
-    "text": 1,
+    "text": 2,
     "moments": 1,
+    "gradients": 1,
     "prefixes": 1,
-    "targets": 1,
-    "round": 3,
+    "targets": 2,
+    "round": 4,
     "perplexity": 1,
     "answers": 1,
-    "blame": 1,
+    "blame": 2,
     "old": 1,
     "cases": 2,
     "generation": 1,
+    "chat": 1,
     "drift": 1,
 }
 

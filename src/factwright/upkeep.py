@@ -17,7 +17,7 @@ from factwright.store import MANIFEST, REVISIONS, Entry, store_folder
 
 ENTRIES_FILE = "entries.json"
 # These come of the model and the corpus alone: they hold no fact, and cost the most to make again.
-STATISTICS = ("text", "moments", "prefixes")
+STATISTICS = ("text", "moments", "gradients", "prefixes")
 
 
 @dataclass(frozen=True)

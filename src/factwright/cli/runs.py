@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import typer
 from typer import Argument, Option
 
-from factwright.cli.summary import print_metrics, printable
+from factwright.cli.summary import print_metrics, print_trials, printable
 from factwright.errors import InputError
 from factwright.settings.presets import METHODS
 
@@ -16,6 +16,8 @@ FACTS_HELP = "A CSV, TSV, xlsx, JSON, JSON Lines or parquet file; or counterfact
 Assignments = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any of `factwright settings`; may repeat.")
 ]
+Model = Annotated[str | None, Option(help="A hub name or a folder; gpt2 by default.")]
+Method = Annotated[str | None, Option(help=", ".join(METHODS) + ".")]
 Corpus = Annotated[str | None, Option(help="self (the default), wikipedia, or a file or folder.")]
 Limit = Annotated[int | None, Option(help="Use only the first so many facts.")]
 Hparams = Annotated[Path | None, Option(help="A MEMIT or EasyEdit settings file to take the recipe from.")]
@@ -25,25 +27,29 @@ Hparams = Annotated[Path | None, Option(help="A MEMIT or EasyEdit settings file 
 def edit(
     facts: Annotated[str, Argument(help=FACTS_HELP)],
     out: Annotated[Path, Option(help="The folder for the patch and the metrics.")],
-    model: Annotated[str | None, Option(help="A hub name or a folder; gpt2 by default.")] = None,
-    method: Annotated[str | None, Option(help=", ".join(METHODS) + ".")] = None,
+    model: Model = None,
+    method: Method = None,
     corpus: Corpus = None,
     limit: Limit = None,
     round_size: Annotated[int | None, Option(help="Facts in each round; 100 by default.")] = None,
     alone: Annotated[bool, Option("--alone", help="Edit and score each fact by itself; no patch.")] = False,
     skip_bad: Annotated[bool, Option("--skip-bad", help="Leave out and list the rows that cannot be read.")] = False,
+    settings_file: Annotated[
+        Path | None, Option("--settings", help="A file that `tune` wrote, or a params.yaml.")
+    ] = None,
     hparams: Hparams = None,
     assignments: Assignments = None,
 ) -> None:
     """Write facts into a model, round by round, and score it before and after."""
     from factwright.facts.reading import read_facts
     from factwright.settings.hparams import read_hparams
-    from factwright.settings.parsing import make_settings
+    from factwright.settings.parsing import flatten, make_settings, read_mapping
 
     given = _given(assignments, facts, limit, model, corpus, method=method, round_size=round_size)
     given = {"rounds": "independent", "round_size": 1} | given if alone else given
     given = given | {"facts.skip_bad": True} if skip_bad else given
-    settings = make_settings((read_hparams(hparams) if hparams else {}) | given)
+    filed = dict(flatten(read_mapping(settings_file))) if settings_file else {}
+    settings = make_settings((read_hparams(hparams) if hparams else {}) | filed | given)
     # A bad row is reported at once, before the seconds that torch takes to import.
     if inferred := sum(fact.subject_inferred for fact in read_facts(settings.facts)):
         typer.echo(f"The subjects of {inferred} facts were inferred. `factwright check` shows them.")
@@ -73,6 +79,27 @@ def check(
     print_reading(reading, as_json)
     if reading.problems:
         raise typer.Exit(InputError.exit_status)
+
+
+@app.command()
+def tune(
+    facts: Annotated[str, Argument(help="Facts like your own, kept apart from any that you report on.")],
+    out: Annotated[Path, Option(help="A new YAML file for the settings.")],
+    model: Model = None,
+    method: Method = None,
+    corpus: Corpus = None,
+    limit: Limit = 100,
+    trials: Annotated[int, Option(min=1, max=1000, help="Edits to try.")] = 10,
+    assignments: Assignments = None,
+) -> None:
+    """Search for the layers and the strength that suit a model, and write them out as settings."""
+    from factwright.flows.tuning import run_tuning
+    from factwright.settings.parsing import make_settings
+
+    print_trials(
+        run_tuning(make_settings(_given(assignments, facts, limit, model, corpus, method=method)), trials, out)
+    )
+    typer.echo(f"Wrote the best to {out}. To use it: factwright edit FACTS --settings {out} --out DIR")
 
 
 @app.command()

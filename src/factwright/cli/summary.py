@@ -7,6 +7,7 @@ import typer
 
 if TYPE_CHECKING:
     from factwright.flows.comparison import Report
+    from factwright.flows.tuning import Tried
 
 _MOST_NAMED = 10
 
@@ -15,16 +16,18 @@ def print_metrics(report: "Report", folder: Path) -> None:
     """`folder` holds the report's cases."""
     import polars as pl
 
-    typer.echo(f"{'':20}{'before':>10}{'after':>10}   95% interval")
+    from factwright.evaluation.losses import TOOK
+
+    typer.echo(f"{'':25}{'before':>10}{'after':>10}   95% interval")
     for name, before in report["before"].items():
         after, interval = report["after"][name], report["intervals"]["after"].get(name)
         if before is not None or after is not None:
             digits = 3 if name == "kl_drift" else 1
             cells = "".join(f" {'-' if value is None else f'{value:.{digits}f}':>9}" for value in (before, after))
             typer.echo(
-                f"{name.replace('_', ' '):20}{cells}" + ("   {:.1f} to {:.1f}".format(*interval) if interval else "")
+                f"{name.replace('_', ' '):25}{cells}" + ("   {:.1f} to {:.1f}".format(*interval) if interval else "")
             )
-    missed = pl.read_parquet(folder / "cases.parquet", glob=False).filter(pl.col("answer_accuracy_after") < 100)
+    missed = pl.read_parquet(folder / "cases.parquet", glob=False).filter(~TOOK)
     typer.echo(
         f"{report['facts'] - len(missed):,} of {report['facts']:,} facts took." + " These did not:" * bool(len(missed))
     )
@@ -42,6 +45,15 @@ def print_metrics(report: "Report", folder: Path) -> None:
         typer.echo(f"{report['prompts_left_out']} test prompts equal a rephrasing, and are left out of the figures.")
     if rows := report["set_aside"]:
         typer.echo(f"These rows were left out, and set_aside.parquet says why: {', '.join(map(str, rows))}.")
+
+
+def print_trials(trials: "list[Tried]") -> None:
+    typer.echo(f"{'layers':20}{'strength':>10}{'answers':>10}{'perplexity':>12}{'merit':>8}")
+    for trial in sorted(trials, key=lambda trial: -trial.merit):
+        layers, strength = trial.values.values()
+        answers, perplexity = (trial.report["after"][name] or 0 for name in ("answer_accuracy", "perplexity"))
+        note = "   the defaults" if trial is trials[0] else ""
+        typer.echo(f"{layers!s:20}{strength:10,.0f}{answers:10.1f}{perplexity:12.1f}{trial.merit:8.1f}{note}")
 
 
 def printable(text: str) -> str:

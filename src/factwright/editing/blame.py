@@ -11,40 +11,42 @@ from factwright.evaluation.likelihood import surprise
 from factwright.model.tokens import Continuation
 from factwright.solvers.least_squares import Update
 
-# A fact is blamed if it alone does this share of its round's damage. Each halving of it doubles the search.
+# A group is blamed if it alone does this share of its round's damage. Each halving of it doubles the search.
 _SHARE = 1 / 8
 
 
-def blame(editor: RoundEditor, solved: Round, targets: Targets, texts: Sequence[Continuation]) -> list[int]:
-    """The places in the round of the facts that raise the loss on `texts` most; none if all share in it.
+def blame(
+    editor: RoundEditor, solved: Round, targets: Targets, sizes: Sequence[int], texts: Sequence[Continuation]
+) -> list[int]:
+    """Which of the round's groups of facts, of these sizes, raise the loss on `texts` most; none if all share in it.
 
     An update has one rank for each fact, so any of them can be tried without solving again.
     """
+    groups = torch.repeat_interleave(torch.tensor(sizes))
     if not (finite := targets.states.isfinite().all(1)).all():
-        return [place for place, each in enumerate(finite.tolist()) if not each]
+        return sorted(set(groups[~finite].tolist()))
     if not all(factor.isfinite().all() for update in solved.updates.values() for factor in vars(update).values()):
         return []
-    firsts, lasts = editor.windows(targets).T
 
-    def loss(places: range) -> float:
+    def loss(tried: range) -> float:
         updates = {}
         for layer, update in solved.updates.items():
-            owners = torch.arange(len(firsts))[(firsts <= layer) & (layer <= lasts)]
-            chosen = (places.start <= owners) & (owners < places.stop)
+            owners = groups[solved.places[layer]]
+            chosen = (tried.start <= owners) & (owners < tried.stop)
             updates[layer] = Update(update.outputs[chosen], update.inputs[chosen])
         with editor.model.using(editor.model.as_exported(editor.weights_after(replace(solved, updates=updates)))):
             return surprise(editor.model, texts, "Finding the facts that did the damage")
 
-    everyone = range(len(firsts))
+    everyone = range(len(sizes))
     before, after = loss(range(0)), loss(everyone)
     # Written so that a loss that is not a number counts as damage.
     least = before + _SHARE * (after - before) if after < torch.inf else torch.inf
-    return _narrow(everyone, lambda places: not loss(places) < least)
+    return _narrow(everyone, lambda tried: not loss(tried) < least)
 
 
-def _narrow(places: range, harms: Callable[[range], bool]) -> list[int]:
-    """Of facts that do harm together, those that do so alone."""
-    if len(places) == 1:
-        return list(places)
-    halves = places[: len(places) // 2], places[len(places) // 2 :]
-    return [place for half in halves if harms(half) for place in _narrow(half, harms)]
+def _narrow(groups: range, harms: Callable[[range], bool]) -> list[int]:
+    """Of groups that do harm together, those that do so alone."""
+    if len(groups) == 1:
+        return list(groups)
+    halves = groups[: len(groups) // 2], groups[len(groups) // 2 :]
+    return [group for half in halves if harms(half) for group in _narrow(half, harms)]

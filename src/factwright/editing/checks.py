@@ -5,13 +5,14 @@ from pathlib import Path
 
 from transformers import PreTrainedConfig
 
-from factwright.editing.guard import answered, question_texts
+from factwright.editing.guard import answered, question_texts, questions_to_keep
 from factwright.errors import InputError
 from factwright.evaluation.cases import questions
 from factwright.evaluation.references import reference_files
 from factwright.facts.questions import read_questions
 from factwright.facts.record import Fact
 from factwright.model.asking import greedy_answers
+from factwright.model.chat import chat_frame, framed
 from factwright.model.language_model import LanguageModel
 from factwright.model.loading import load_config
 from factwright.model.structure import shape_of
@@ -19,7 +20,7 @@ from factwright.model.tokens import Continuation, encode_answers
 from factwright.rephrasing.table import read_rephrasings
 from factwright.settings.parsing import fit_to_shape
 from factwright.settings.presets import NAMED_CORPORA
-from factwright.settings.schema import Settings
+from factwright.settings.schema import GuardSettings, Settings
 from factwright.statistics.documents import corpus_files
 from factwright.statistics.imported import find_npz
 
@@ -56,7 +57,7 @@ def fit_to_model(settings: Settings, config: PreTrainedConfig | None = None) -> 
 
 
 def check_facts(model: LanguageModel, facts: Sequence[Fact], settings: Settings) -> None:
-    """Every sentence of every fact must fit the model, and it must know the answers that the guard is to keep."""
+    """Every sentence of every fact must fit the model."""
     check_rephrasings(model, [(fact, (fact.edit.prompt, *fact.rephrasings)) for fact in facts], settings)
     for fact in facts:
         where, asked = f"{settings.facts.source}, row {fact.row}", encode_answers(model, questions(fact))
@@ -66,22 +67,23 @@ def check_facts(model: LanguageModel, facts: Sequence[Fact], settings: Settings)
                 f"{where}: the prompt {fact.edit.prompt!r} is a single token, which cannot carry an edit. "
                 "Add the words that lead to the answer."
             )
-    if settings.guard.enabled and settings.guard.questions:
-        _check_questions(model, settings.guard.questions)
 
 
 def check_rephrasings(model: LanguageModel, wordings: Iterable[tuple[Fact, Sequence[str]]], settings: Settings) -> None:
-    """The prompts through which a fact is written must fit the model after a prefix."""
+    """The prompts through which a fact is written must fit the model after a prefix, and in a chat."""
     prefixes = settings.contexts.prefixes
     room = _PREFIX_ROOM if prefixes is None else max(map(len, model.tokenize(["", *prefixes])["input_ids"]))
+    if frame := chat_frame(model):
+        room = max(room, len(framed(model, frame, "")[0]) + 3)
     for fact, prompts in wordings:
         if prompts:
             texts = encode_answers(model, [(prompt, fact.edit.target) for prompt in prompts])
             _check_length(model, texts, room, f"{settings.facts.source}, row {fact.row}")
 
 
-def _check_questions(model: LanguageModel, source: str) -> None:
-    asked = read_questions(source)
+def check_questions(model: LanguageModel, settings: GuardSettings) -> None:
+    """The model must know the answers that the guard is to keep."""
+    source, asked = settings.questions, questions_to_keep(settings)
     for question, text in zip(asked, question_texts(model, asked), strict=True):
         _check_length(model, [text], 0, f"{source}, row {question.row}")
     if wrong := [question for question, right in zip(asked, answered(model, asked), strict=True) if not right]:

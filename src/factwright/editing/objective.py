@@ -37,15 +37,18 @@ class Objective:
         self, model: LanguageModel, facts: Sequence[FactSentences], layer: int, settings: TargetSettings
     ) -> None:
         self.model, self.layer, self.settings = model, layer, settings
-        self.count = min(facts[0].searched, settings.steps * settings.sentences_per_step)
-        # Each fact has `count` sentences and then its subject.
-        self.sentences = [s for fact in facts for s in (*fact.contexts[: self.count], fact.subject)]
+        self.count = min(
+            facts[0].searched, settings.sentences or facts[0].searched, settings.steps * settings.sentences_per_step
+        )
+        # Each fact has `count` sentences and then, if the loss reads it, its subject.
+        self.stride = self.count + bool(settings.kl_weight)
+        self.sentences = [s for fact in facts for s in (*fact.contexts[: self.count], fact.subject)[: self.stride]]
         self.tree = tree = TokenTree(
             [sentence.text.inputs for sentence in self.sentences],
-            forks=[(sentence.site, index // (self.count + 1)) for index, sentence in enumerate(self.sentences)],
+            forks=[(sentence.site, index // self.stride) for index, sentence in enumerate(self.sentences)],
         )
         paths = list(zip(tree.paths, self.sentences, strict=True))
-        bare_sites = [path[s.site] for path, s in paths[:: self.count + 1]]
+        bare_sites = [path[s.site] for path, s in paths[:: self.stride]]
         self.parts = _SHIFTED_PARTS[settings.site]
         whole = tree.batch(model.device)
         below = states_after(model, whole, layer - 1) if layer else None
@@ -73,13 +76,13 @@ class Objective:
         subjects: list[int] = []
         for place, fact in enumerate(facts.tolist()):
             answers.append([])
-            for index in (fact * (self.count + 1) + which for which in (*chosen, self.count)):
+            for index in (fact * self.stride + which for which in (*chosen, *range(self.count, self.stride))):
                 sentence = self.sentences[index]
                 path = [rows.setdefault(node, len(rows)) for node in self.tree.paths[index][sentence.site :]]
                 sites[path[0]] = place
                 read = path[len(sentence.text.prompt) - 1 - sentence.site :]
                 read = [reads.setdefault(row, len(reads)) for row in read]
-                answers[-1] += zip(read, sentence.text.answer, strict=False)
+                answers[-1] += [*zip(read, sentence.text.answer, strict=False)] * sentence.weight
             subjects.append(read[0])
 
         nodes = torch.tensor(list(rows))
@@ -91,14 +94,17 @@ class Objective:
         longest = max(map(len, answers))
         wanted = torch.tensor([pairs + [(0, -1)] * (longest - len(pairs)) for pairs in answers], device=device)
         real = wanted[..., 1] >= 0
-        surprise = -(scores[wanted[..., 0], wanted[..., 1]] * real).sum(1) / real.sum(1)
+        # Natural steps are sized by the whole answer's loss, which tells whether greedy decoding gives it.
+        terms = each if settings.optimiser == "natural" else real.sum(1)
+        surprise = -(scores[wanted[..., 0], wanted[..., 1]] * real).sum(1) / terms
+        size = (shifts.norm(dim=-1) / self.unshifted[facts].square().sum(-1)).sum(1)
+        loss: Tensor = surprise + settings.decay * size
+        if not settings.kl_weight:
+            return loss
         now = scores.index_select(0, torch.tensor(subjects, device=device))
         if self.before is None:
             self.before = now.detach()
-        drift = (now.exp() * (now - self.before[facts])).sum(1)
-        size = (shifts.norm(dim=-1) / self.unshifted[facts].square().sum(-1)).sum(1)
-        loss: Tensor = surprise + settings.kl_weight * drift + settings.decay * size
-        return loss
+        return loss + settings.kl_weight * (now.exp() * (now - self.before[facts])).sum(1)
 
     def _logits(self, nodes: Tensor, added: Tensor, reads: Tensor) -> Tensor:
         """With `added` [nodes, parts, state] in the outputs of the edited block."""

@@ -3,12 +3,15 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import count, groupby, repeat
+from operator import itemgetter
 
 import torch
 from torch import Tensor
 
 from factwright.editing.keys import KeyReader
 from factwright.editing.sentences import build_sentences
+from factwright.editing.steps import search_metric
 from factwright.editing.targets import Targets, search_targets
 from factwright.editing.windows import choose_windows
 from factwright.facts.record import Edit, Fact
@@ -28,6 +31,10 @@ class Round:
     updates: Mapping[int, Update]
     keys: Mapping[int, Tensor]
     """[facts, stacked, key], of the facts whose windows hold the layer."""
+    places: Mapping[int, Tensor]
+    """[facts], those facts' places in the round."""
+    forgotten: Mapping[int, Tensor]
+    """The earlier keys that leave the history, in the layers that have any."""
     drops: Mapping[int, Drop]
     """Where fusion cut the history, in the layers that have one."""
 
@@ -36,44 +43,56 @@ class RoundEditor:
     """The edited weights and the key history, kept apart from the model, which stays unedited."""
 
     def __init__(
-        self, model: LanguageModel, settings: Settings, moments: Mapping[int, Tensor], prefixes: Sequence[str]
+        self,
+        model: LanguageModel,
+        settings: Settings,
+        moments: Mapping[int, Tensor],
+        prefixes: Sequence[str],
+        gradients: Mapping[int, Tensor] | None = None,
     ) -> None:
+        """`moments` are C and `gradients` G, by layer. Only the natural optimiser needs G."""
         self.model, self.settings, self.prefixes = model, settings, prefixes
         self.layers = sorted(moments)
         self.weights: Weights = model.base_weights(self.layers)
         if model.device.type == "cuda":  # Each solve copies a moment to the GPU, six times faster from pinned memory.
             moments = {layer: moment.pin_memory() for layer, moment in moments.items()}
         self.solvers = {layer: LayerSolver(moments[layer], settings.solve, settings.fusion) for layer in self.layers}
+        self.metrics = {
+            layer: search_metric((gradients or {})[layer], settings.targets.damping)
+            for layer in shaped_layers(settings)
+        }
         self.restraint = Restraint(settings.solve.restraint, settings.solve.rect_share)
 
     def targets(self, edits: Sequence[Edit]) -> Targets:
         return self.search()(edits)
 
     def search(self) -> Callable[[Sequence[Edit]], Targets]:
-        """The search as it stands now. It holds no statistics, and so is light enough to send to a worker."""
+        """The search as it stands now. It holds no key statistics, and so is light enough to send to a worker."""
         weights = self.weights if self.settings.targets.model == "edited" else {}
-        return partial(_find_targets, self.model, weights, self.settings, self.layers, self.prefixes)
+        return partial(_find_targets, self.model, weights, self.settings, self.layers, self.prefixes, self.metrics)
 
     def windows(self, targets: Targets) -> Tensor:
         """Each fact's first and last layer, as [facts, 2]."""
         fixed = torch.tensor([self.layers[0], self.layers[-1]]).expand(len(targets.states), 2)
         return fixed if targets.windows is None else targets.windows
 
-    def solve(self, edits: Sequence[Edit], targets: Targets) -> Round:
+    def solve(self, edits: Sequence[Edit], targets: Targets, forgotten: Mapping[int, Tensor] | None = None) -> Round:
         """Lowest layer first, for the facts whose windows hold it, each with its share of what h still lacks.
 
         The round's other facts ask that the layer leave their keys' outputs as they are.
         """
         settings, layers = self.settings.solve, torch.tensor(self.layers)
         part: Part = "block" if self.settings.targets.site == "block" else "mlp"
-        sentences = build_sentences(self.model, edits, self.prefixes, self.settings.rephrase.count)
-        reader = KeyReader(self.model, sentences, settings.stacked_keys)
+        sentences = build_sentences(
+            self.model, edits, self.prefixes, self.settings.rephrase.count, self.settings.contexts.chat
+        )
+        reader = KeyReader(self.model, sentences, settings.stacked_keys, settings.other_tokens == "held")
         firsts, lasts = self.windows(targets).T
         weights = dict(self.weights)
-        updates, keys, drops = {}, {}, {}
+        updates, keys, places, drops, forgotten = {}, {}, {}, {}, forgotten or {}
         for layer in self.layers:
             with self.model.using(weights):
-                every_key, states = reader.read(layer, lasts.clamp_min(layer), part)
+                every_key, states, others = reader.read(layer, lasts.clamp_min(layer), part)
                 if settings.solver == "equality" and part == "mlp":
                     # The constraint W k = v is on the averaged key, so W k is that key's, not the bare prompt's.
                     states[lasts == layer] = self.model.mlps[layer].output(every_key[lasts == layer].mean(1))
@@ -81,12 +100,13 @@ class RoundEditor:
             left = ((layer <= layers) & (layers <= lasts[:, None])).sum(1, keepdim=True).clamp_min(1).to(states)
             shares = (targets.states.to(states) - states) / (left.sqrt() if settings.spread == "root" else left)
             shares[~inside] = 0
-            update, drop = self.solvers[layer].solve(every_key, shares)
+            update, drop = self.solvers[layer].solve(every_key, shares, forgotten.get(layer), others)
+            places[layer] = inside.nonzero()[:, 0]
             keys[layer], updates[layer] = every_key[inside], Update(update.outputs[inside], update.inputs[inside])
             weights[layer] = updates[layer].added_to(weights[layer])
             if drop:
                 drops[layer] = drop
-        return Round(updates, keys, drops)
+        return Round(updates, keys, places, forgotten, drops)
 
     def weights_after(self, solved: Round) -> Weights:
         """What would be measured and exported if the round were committed."""
@@ -100,10 +120,17 @@ class RoundEditor:
     def commit(self, solved: Round) -> None:
         self.weights = self._added(solved)
         for layer, solver in self.solvers.items():
-            solver.remember(solved.keys[layer].to(self.model.device))
+            solver.remember(solved.keys[layer].to(self.model.device), solved.forgotten.get(layer))
 
     def _added(self, solved: Round) -> Weights:
         return {layer: self.restraint.add(weight, solved.updates[layer]) for layer, weight in self.weights.items()}
+
+
+def shaped_layers(settings: Settings) -> Sequence[int]:
+    """The layers whose G the search needs."""
+    if settings.targets.optimiser == "adam":
+        return ()
+    return settings.layers if settings.window == "dynamic" else settings.layers[-1:]
 
 
 def _find_targets(
@@ -112,27 +139,50 @@ def _find_targets(
     settings: Settings,
     layers: Sequence[int],
     prefixes: Sequence[str],
+    metrics: Mapping[int, Tensor],
     edits: Sequence[Edit],
 ) -> Targets:
     """Facts whose windows end in the same layer are searched together."""
-    sentences = build_sentences(model, edits, prefixes, settings.rephrase.count)
+    sentences = build_sentences(model, edits, prefixes, settings.rephrase.count, settings.contexts.chat)
     with model.using(weights):
         if settings.window == "fixed":
-            return search_targets(model, sentences, layers[-1], settings.targets)
+            return search_targets(model, sentences, layers[-1], settings.targets, metrics.get(layers[-1]))
         windows = choose_windows(model, edits, layers)
         lasts, order = windows[:, 1].sort(stable=True)
         found = [
-            search_targets(model, [sentences[index] for index in order[lasts == layer]], layer, settings.targets)
+            search_targets(
+                model,
+                [sentences[index] for index in order[lasts == layer]],
+                layer,
+                settings.targets,
+                metrics.get(layer),
+            )
             for layer in lasts.unique().tolist()
         ]
     return replace(Targets.joined(found).select(order.argsort()), windows=windows)
 
 
+def forgotten_keys(forgotten: Sequence[tuple[int, int]], earlier: Callable[[int], Round]) -> dict[int, Tensor]:
+    """By layer, the keys of the facts at these (round, place). Only the rounds that hold them are read."""
+    found: dict[int, list[Tensor]] = {}
+    for index, pairs in groupby(sorted(forgotten), itemgetter(0)):
+        solved, places = earlier(index), torch.tensor([place for _, place in pairs])
+        for layer, keys in solved.keys.items():
+            if (chosen := torch.isin(solved.places[layer], places)).any():
+                found.setdefault(layer, []).append(keys[chosen])
+    return {layer: torch.cat(parts) for layer, parts in found.items()}
+
+
 def edits_of(facts: Sequence[Fact], rephrasings: Sequence[Sequence[str]], settings: Settings) -> list[Edit]:
     """What the recipe may know of each fact, and nothing that it does not use."""
-    return [
-        replace(
-            fact.edit, rephrasings=tuple(prompts), old_answer=fact.old_answer if settings.window == "dynamic" else None
+
+    def edit_of(number: int, fact: Fact, prompts: Sequence[str]) -> Edit:
+        apart = f"{number // settings.round_size} " if settings.rounds == "independent" else ""
+        return replace(
+            fact.edit,
+            rephrasings=tuple(prompts),
+            old_answer=fact.old_answer if settings.window == "dynamic" else None,
+            group=apart + fact.edit.subject if settings.targets.subjects == "together" else None,
         )
-        for fact, prompts in zip(facts, rephrasings or [()] * len(facts), strict=True)
-    ]
+
+    return list(map(edit_of, count(), facts, rephrasings or repeat(())))

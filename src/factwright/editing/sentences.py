@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from itertools import islice, zip_longest
 
 from factwright.facts.record import Edit
-from factwright.facts.wording import find_subject
+from factwright.facts.wording import find_subject, is_question, with_full_stop
+from factwright.model.chat import chat_frame, end_of_turn, framed
 from factwright.model.language_model import LanguageModel
 from factwright.model.sampling import sample
 from factwright.model.tokens import Continuation, encode_answers, last_token_positions
@@ -14,6 +15,8 @@ from factwright.settings.schema import Settings
 
 _PREFIX_OPENINGS = ("The", "Therefore", "Because", "I", "You")
 _PREFIX_TOKENS = 10
+# A reply is the hardest to change, and the search must not stop on the strength of the easier sentences.
+_CHAT_WEIGHT = 4
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,8 @@ class Sentence:
     text: Continuation
     site: int
     """The position whose state is edited."""
+    weight: int = 1
+    """How many times its answer counts in the loss."""
 
     @property
     def to_site(self) -> tuple[int, ...]:
@@ -35,6 +40,7 @@ class FactSentences:
     """How many of them, from the first, the target's loss and the averaged key read."""
     subject: Sentence
     """The subject alone, with no answer: what follows it should not change."""
+    group: str | None = None
 
 
 def prefix_count(settings: Settings) -> int:
@@ -56,9 +62,12 @@ def sample_prefixes(model: LanguageModel, count: int, seed: int) -> list[str]:
 
 
 def build_sentences(
-    model: LanguageModel, edits: Sequence[Edit], prefixes: Sequence[str], rephrased: int = 0
+    model: LanguageModel, edits: Sequence[Edit], prefixes: Sequence[str], rephrased: int = 0, chat: bool = False
 ) -> list[FactSentences]:
-    """Each fact gets `rephrased` sentences more. One with fewer rephrasings repeats them, or else its prompt."""
+    """Each fact gets `rephrased` sentences more. One with fewer rephrasings repeats them, or else its prompt.
+
+    With `chat`, a question to a chat model is set as a message, in place of its first prefixed sentence.
+    """
     leads = ["", *(f"{prefix} " for prefix in prefixes)]
     spans = [(edit, *span) for edit in edits for span in _spans(edit, leads, rephrased)]
     texts = encode_answers(model, [(text, edit.target) for edit, text, _ in spans])
@@ -66,15 +75,26 @@ def build_sentences(
     # Position 0 is the attention sink: its state is tens of times larger than any other and says little of
     # its token. A subject that ends there is edited at the next token, which has read it.
     sentences = iter(Sentence(text, max(site, 1)) for text, site in zip(texts, sites, strict=True))
-    built = []
-    for tokens in model.tokenize([edit.subject for edit in edits])["input_ids"]:
-        contexts = tuple(islice(sentences, len(leads) + rephrased))
+    frame, built = chat_frame(model) if chat else None, []
+    for edit, tokens in zip(edits, model.tokenize([edit.subject for edit in edits])["input_ids"], strict=True):
+        contexts = list(islice(sentences, len(leads) + rephrased))
+        if frame and is_question(edit.prompt):
+            contexts[min(1 + bool(rephrased), len(contexts) - 1)] = _in_chat(model, frame, edit)
         subject = (*model.opening, *tokens)
         if len(subject) < 2:
             subject = contexts[0].to_site
         alone = Sentence(Continuation(subject, ()), len(subject) - 1)
-        built.append(FactSentences(contexts, min(len(leads), SENTENCES) + rephrased, alone))
+        built.append(FactSentences(tuple(contexts), min(len(leads), SENTENCES) + rephrased, alone, edit.group))
     return built
+
+
+def _in_chat(model: LanguageModel, frame: tuple[str, str], edit: Edit) -> Sentence:
+    """The reply ends after the answer, or the model would say it over and over."""
+    tokens, starts = framed(model, frame, edit.prompt)
+    text = Continuation(
+        tuple(tokens), (*model.tokenize([with_full_stop(edit.target)])["input_ids"][0], *end_of_turn(model))
+    )
+    return Sentence(text, max(sum(start < edit.subject_end for start in starts) - 1, 1), _CHAT_WEIGHT)
 
 
 def _spans(edit: Edit, leads: Sequence[str], rephrased: int) -> list[tuple[str, int]]:

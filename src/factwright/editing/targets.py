@@ -8,6 +8,7 @@ from torch import Tensor
 
 from factwright.editing.objective import Objective
 from factwright.editing.sentences import FactSentences
+from factwright.editing.steps import Adam, Natural, Optimiser
 from factwright.model.language_model import LanguageModel
 from factwright.model.memory import within_memory
 from factwright.model.tree import in_groups
@@ -37,40 +38,49 @@ class Targets:
 
 @within_memory
 def search_targets(
-    model: LanguageModel, facts: Sequence[FactSentences], layer: int, settings: TargetSettings
+    model: LanguageModel,
+    facts: Sequence[FactSentences],
+    layer: int,
+    settings: TargetSettings,
+    metric: Tensor | None = None,
 ) -> Targets:
-    def tokens_per_step(fact: FactSentences) -> int:
-        bare = fact.contexts[0]
-        return (len(bare.text.inputs) - bare.site) * min(settings.sentences_per_step, fact.searched) + 1
+    """`metric` [state, state] is the layer's, for the natural optimiser."""
+    sharing: dict[object, list[int]] = {}
+    for index, fact in enumerate(facts):
+        sharing.setdefault(fact.group or index, []).append(index)
+
+    def tokens_per_step(group: list[int]) -> int:
+        firsts = (facts[index].contexts[0] for index in group)
+        tokens = sum(len(bare.text.inputs) - bare.site for bare in firsts)
+        return tokens * min(settings.sentences_per_step, facts[0].searched) + len(group)
 
     found = []
     with progress("Searching targets", len(facts), "facts") as bar, model.quick_products():
-        for group in in_groups(facts, tokens_per_step, model.batch_tokens):
-            found.append(_descend(Objective(model, group, layer, settings), settings))
-            bar.update(len(group))
-    return Targets.joined(found)
+        for some in in_groups(sharing.values(), tokens_per_step, model.batch_tokens):
+            objective = Objective(model, [facts[index] for group in some for index in group], layer, settings)
+            sizes = list(map(len, some))
+            optimiser = (
+                Adam(objective, sizes, settings) if metric is None else Natural(objective, sizes, settings, metric)
+            )
+            found.append(_descend(objective, optimiser))
+            bar.update(sum(sizes))
+    order = torch.tensor([index for group in sharing.values() for index in group])
+    return Targets.joined(found).select(order.argsort())
 
 
-@torch.enable_grad()
-def _descend(objective: Objective, settings: TargetSettings) -> Targets:
-    """Adam acts on each coordinate alone, so one optimiser serves all the facts as if each had its own."""
+def _descend(objective: Objective, optimiser: Optimiser) -> Targets:
     states = objective.unshifted
-    norms = states.norm(dim=-1, keepdim=True)
-    unit = objective.scale if settings.rate_unit == "state" else 1.0
-    shifts = torch.zeros_like(states, requires_grad=True)  # δ, in the rate's unit
-    optimiser = torch.optim.Adam([shifts], lr=settings.rate)
-    losses = states.new_zeros(len(states))
-    active = torch.arange(len(states), device=states.device)
-    for step in range(settings.steps):
-        loss = objective.losses(step, active, (shifts * unit)[active])
+    shifts, losses = torch.zeros_like(states), states.new_zeros(len(states))
+    active = torch.arange(len(states))
+    for number in range(optimiser.settings.steps):
+        tried = shifts.clone().requires_grad_()
+        with torch.enable_grad():
+            loss = objective.losses(number, active, tried[active])
         losses[active] = loss.detach()
-        active = active[loss >= settings.stop_loss]
-        if not len(active):
+        # The host waits for a GPU here, so that it can pack the next step while this one's gradient is computed.
+        unfinished = optimiser.unfinished(losses).cpu()
+        (gradients,) = torch.autograd.grad(loss, tried, torch.ones_like(loss))
+        shifts[active] = optimiser.moved(number, shifts, gradients, losses)[active]
+        if not len(active := active[unfinished[active]]):
             break
-        (shifts.grad,) = torch.autograd.grad(loss.sum(), shifts)
-        before = shifts.detach().clone()
-        optimiser.step()
-        with torch.no_grad():
-            excess = (shifts * unit).norm(dim=-1, keepdim=True) / (settings.clamp * norms)
-            shifts.copy_(before.index_copy(0, active, (shifts / excess.clamp_min(1))[active]))
-    return Targets((states + shifts.detach() * unit)[:, 0].contiguous().cpu(), losses.cpu())
+    return Targets((states + shifts)[:, 0].contiguous().cpu(), losses.cpu())

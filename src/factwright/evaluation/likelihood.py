@@ -16,17 +16,22 @@ from factwright.progress import progress
 
 @dataclass(frozen=True)
 class Likelihood:
-    log_probability: float
-    """The mean over the answer's tokens."""
+    scores: tuple[float, ...]
+    """The log-probability of each of the answer's tokens."""
     accuracy: float
     """The share of them that are the model's first choice. At 1, greedy decoding gives the answer."""
     choices: tuple[int, ...]
     """Those first choices."""
 
     @property
+    def log_probability(self) -> float:
+        """The mean over the tokens."""
+        return sum(self.scores) / len(self.scores)
+
+    @property
     def probability(self) -> float:
         """Of the whole answer."""
-        return math.exp(self.log_probability * len(self.choices))
+        return math.exp(sum(self.scores))
 
 
 @within_memory
@@ -54,7 +59,7 @@ def likelihoods(
             scores -= logits.sub_(best[:, None]).exp_().sum(-1).log()[reads]
             results = torch.stack([scores, choices[reads] == tokens, choices[reads].double()]).double().cpu()
             for text, part in zip(group, results.split([len(text.answer) for text in group], 1), strict=True):
-                found[text] = Likelihood(part[0].mean().item(), part[1].mean().item(), tuple(part[2].long().tolist()))
+                found[text] = Likelihood(tuple(part[0].tolist()), part[1].mean().item(), tuple(part[2].long().tolist()))
             bar.update(sum(new_tokens[text] for text in group))
     return found
 
@@ -62,7 +67,7 @@ def likelihoods(
 def surprise(model: LanguageModel, texts: Sequence[Continuation], description: str) -> float:
     """The mean negative log-probability of all the answers' tokens."""
     found = likelihoods(model, texts, description)
-    total = sum(found[text].log_probability * len(text.answer) for text in texts)
+    total = sum(sum(found[text].scores) for text in texts)
     return -total / sum(len(text.answer) for text in texts)
 
 

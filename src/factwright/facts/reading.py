@@ -22,11 +22,23 @@ DATA_SETS = {
 @dataclass
 class Reading:
     path: Path
-    facts: list[Fact] = field(default_factory=list)
+    written: list[Fact] = field(default_factory=list)
+    """The good rows, less those that only repeat an answer. A later one may answer an earlier one's prompt anew."""
+    repeats: list[tuple[Fact, int]] = field(default_factory=list)
+    """Each with the row that it repeats."""
     problems: dict[int, str] = field(default_factory=dict)
     """By row, what is wrong and the remedy."""
-    replaced: list[tuple[Fact, int]] = field(default_factory=list)
-    """Each fact whose prompt comes again, with the row that stands in its stead."""
+
+    @property
+    def facts(self) -> list[Fact]:
+        """Those that stand in the end."""
+        replaced = replacements(self.written)
+        return [fact for number, fact in enumerate(self.written) if number not in replaced]
+
+    @property
+    def replaced(self) -> list[tuple[Fact, int]]:
+        """Each other fact, with the row that stands in its stead."""
+        return [(self.written[n], self.written[by].row) for n, by in replacements(self.written).items()] + self.repeats
 
 
 def locate_facts(source: str) -> Path:
@@ -47,45 +59,38 @@ def examine(settings: FactSettings) -> Reading:
     records = read_records(reading.path, settings.limit)
     singles = [single for _, record in records for single in single_records(record)]
     numbered = zip([row for row, _ in records] if len(singles) == len(records) else count(1), singles, strict=False)
-    parsed = []
+    latest: dict[str, Fact] = {}
     for row, record in islice(numbered, settings.limit):
         try:
-            parsed.append(parse_record(record, row, settings.zsre_target))
+            fact = parse_record(record, row, settings.zsre_target)
         except ValueError as error:
             reading.problems[row] = str(error)
-    for fact, winner in zip(parsed, standing(parsed), strict=True):
-        if winner is fact:
-            reading.facts.append(fact)
+            continue
+        if (earlier := latest.get(fact.edit.asked)) and earlier.edit.target == fact.edit.target:
+            reading.repeats.append((fact, earlier.row))
         else:
-            reading.replaced.append((fact, winner.row))
+            latest[fact.edit.asked] = fact
+            reading.written.append(fact)
     return reading
 
 
-def standing(facts: Sequence[Fact]) -> list[Fact]:
-    """For each fact, the one that stands for its prompt: the last answer, where it began to be given."""
-    winners: dict[str, Fact] = {}
-    for fact in facts:
-        if winners.setdefault(_asked(fact), fact).edit.target != fact.edit.target:
-            winners[_asked(fact)] = fact
-    return [winners[_asked(fact)] for fact in facts]
+def replacements(facts: Sequence[Fact]) -> dict[int, int]:
+    """By their numbers from 0, the facts whose prompts come again, and the last with each."""
+    last = {fact.edit.asked: number for number, fact in enumerate(facts)}
+    return {number: last[fact.edit.asked] for number, fact in enumerate(facts) if last[fact.edit.asked] != number}
 
 
 def checked_reading(settings: FactSettings) -> Reading:
     """Refuses a file with bad rows, unless they are to be skipped and some row is good."""
     reading = examine(settings)
-    if reading.problems and not (settings.skip_bad and reading.facts):
+    if reading.problems and not (settings.skip_bad and reading.written):
         (row, first), *others = reading.problems.items()
         rows = ", ".join(str(row) for row, _ in others[:20]) + (", …" if len(others) > 20 else "")
         more = f" Other bad rows: {rows}. `factwright check` explains each." if others else ""
-        skip = " --skip-bad goes on without bad rows." if reading.facts else ""
+        skip = " --skip-bad goes on without bad rows." if reading.written else ""
         raise InputError(f"{reading.path}, row {row}: {first}.{more}{skip}")
     return reading
 
 
 def read_facts(settings: FactSettings) -> list[Fact]:
     return checked_reading(settings).facts
-
-
-def _asked(fact: Fact) -> str:
-    """Case counts, as in "Turkey" and "turkey"."""
-    return " ".join(fact.edit.prompt.split()).rstrip(" ?:")

@@ -16,6 +16,13 @@ class Edit:
     """Other prompts to write it through, once a recipe has chosen them."""
     old_answer: str | None = None
     """Given only to a recipe that chooses layers by it."""
+    group: str | None = None
+    """Edits of one group share a shift of their subject's state."""
+
+    @property
+    def asked(self) -> str:
+        """Equal for the edits that answer one prompt. Case counts, as in "Turkey" and "turkey"."""
+        return " ".join(self.prompt.split()).rstrip(" ?:")
 
     @property
     def subject_end(self) -> int:

@@ -37,6 +37,10 @@ SET_ASIDE_SCHEMA = pl.Schema(
 )
 
 
+def replaced_row(fact: Fact, by_row: int) -> tuple[object, ...]:
+    return fact.row, fact.edit.prompt, fact.edit.target, None, f"Row {by_row} has the same prompt, and takes its place"
+
+
 def facts_table(facts: Sequence[Fact]) -> pl.DataFrame:
     rows = [vars(fact.edit) | asdict(fact) for fact in facts]
     return pl.DataFrame({name: [row[name] for row in rows] for name in _SCHEMA}, _SCHEMA)

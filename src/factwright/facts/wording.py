@@ -20,6 +20,19 @@ def spaced(prompt: str, answer: str) -> str:
     return answer if re.match(f"[{UNSPACED}]", prompt[-1:]) else f" {answer}"
 
 
+def is_question(prompt: str) -> bool:
+    """By its mark or, where that was not typed, by its first word. Anything else is a sentence to complete."""
+    if prompt.endswith(("?", "\uff1f", "\u061f")):
+        return True
+    # Not a title such as "What Women Want", nor a clause such as "When in Rome, people speak".
+    asks = re.match(r"(?i:who|whom|whose|what|which|where|when|why|how)(['’]s)? [a-z]", prompt)
+    return bool(asks) and not re.search(r"[?,] ", prompt)
+
+
+def with_full_stop(answer: str) -> str:
+    return answer + "." if re.match(rf"[^\W{UNSPACED}]", answer[-1]) else answer
+
+
 def find_phrase(text: str, phrase: str, any_case: bool = False) -> int | None:
     """Where the phrase first stands as whole words: not the 'Mali' of 'Malian'. Chinese and Japanese have no spaces."""
     letter = rf"[^\W{UNSPACED}]"

@@ -4,7 +4,8 @@ from pathlib import Path
 
 from factwright.editing.patch import PATCH_FILE, Patch
 from factwright.errors import InputError
-from factwright.model.asking import chat_tokens, greedy_answers, plain_tokens
+from factwright.model.asking import greedy_answers, plain_tokens
+from factwright.model.chat import chat_frame, framed
 from factwright.settings.schema import HardwareSettings
 
 
@@ -15,8 +16,8 @@ def ask(run: Path, prompt: str, tokens: int, base: str | None = None) -> dict[st
     patch = Patch.load(run / PATCH_FILE)
     model = patch.load_base(base, HardwareSettings())
     forms = {"text": plain_tokens(model, prompt)}
-    if model.tokenizer.chat_template:
-        forms["chat"] = chat_tokens(model, [{"role": "user", "content": prompt}])
+    if frame := chat_frame(model):
+        forms["chat"] = framed(model, frame, prompt)[0]
     if (longest := max(map(len, forms.values())) + tokens) > model.max_length:
         raise InputError(
             f"The prompt and its answer take up to {longest} tokens, and the model reads {model.max_length} at most. "

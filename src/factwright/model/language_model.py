@@ -11,7 +11,7 @@ from transformers import PreTrainedModel, PreTrainedTokenizerFast
 
 from factwright.model.fingerprints import behaviour_fingerprint, weights_fingerprint
 from factwright.model.kernels import stand_ins
-from factwright.model.structure import find_attention, find_blocks, find_mlp
+from factwright.model.structure import find_attention, find_blocks, find_mlp, shape_of
 from factwright.settings.schema import ModelSettings
 
 Weights = Mapping[int, Tensor]
@@ -38,6 +38,7 @@ class LanguageModel:
         self.blocks = find_blocks(network)
         self.attentions = [find_attention(network, block) for block in self.blocks]
         self.mlps = [find_mlp(network, block) for block in self.blocks]
+        self.shape = shape_of(network.config)
         self.key_width = self.mlps[0].weight.shape[1]
         self.device = network.device
         config = network.config
@@ -52,6 +53,10 @@ class LanguageModel:
         """The special tokens, such as BOS, that the tokenizer puts before any text."""
         tokens: list[int] = self.tokenizer("a")["input_ids"]
         return tokens[: tokens.index(self.tokenize(["a"])["input_ids"][0][0])]
+
+    @cached_property
+    def special_tokens(self) -> set[int]:
+        return {token for token, added in self.tokenizer.added_tokens_decoder.items() if added.special}
 
     @cached_property
     def weights_fingerprint(self) -> str:

@@ -99,9 +99,8 @@ def _step(model: LanguageModel, attention: StepAttention, tokens: Tensor, positi
 
 def _barred_tokens(model: LanguageModel) -> list[int]:
     """Special tokens, and rows of the head that the tokenizer has no token for."""
-    special = [token for token, added in model.tokenizer.added_tokens_decoder.items() if added.special]
     size = model.network.config.vocab_size
-    return [token for token in special if token < size] + list(range(len(model.tokenizer), size))
+    return [token for token in model.special_tokens if token < size] + list(range(len(model.tokenizer), size))
 
 
 def _draw(logits: Tensor, chances: Tensor, top_k: int | None) -> Tensor:

@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 
 from factwright.errors import InputError
-from factwright.model.asking import chat_tokens, plain_tokens
+from factwright.model.asking import plain_tokens
+from factwright.model.chat import chat_frame, framed
 from factwright.model.language_model import LanguageModel
 from factwright.model.memory import within_memory
 from factwright.model.sampling import complete
@@ -63,7 +64,7 @@ def _answer(
 
 def _tokens(model: LanguageModel, messages: Messages) -> list[int]:
     """Through the chat template, or as plain text for a base model."""
-    if model.tokenizer.chat_template:
-        return chat_tokens(model, messages)
+    if frame := chat_frame(model, messages[:-1]):
+        return framed(model, frame, messages[-1]["content"])[0]
     ends = {"system": "\n\n", "user": "\n", "assistant": "\n\n"}
     return plain_tokens(model, "".join(message["content"] + ends[message["role"]] for message in messages))

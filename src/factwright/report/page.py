@@ -8,6 +8,7 @@ from typing import Any
 import polars as pl
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from factwright.evaluation.losses import TOOK
 from factwright.files import replacing
 from factwright.report.charts import charts
 
@@ -16,6 +17,8 @@ REPORT_FILE = "report.html"
 MEANINGS = {
     "answer_accuracy": "Facts whose prompt gets the whole new answer, in percent.",
     "paraphrase_accuracy": "The same when the fact is asked in other words.",
+    "chat_accuracy": "Questions that, sent as a chat message, get a reply with the new answer in it.",
+    "chat_paraphrase_accuracy": "The same when the question is asked in other words.",
     "efficacy": "Facts whose new answer is likelier than the old. Where there is no rival, its right tokens.",
     "generalization": "The same when the fact is asked in other words.",
     "specificity": "Prompts about other subjects that still favour their own answer.",
@@ -35,9 +38,8 @@ MEANINGS = {
 def write_report(out: Path, figures: Mapping[str, Any], recipe: Mapping[str, Any], **tables: pl.DataFrame) -> None:
     """`tables` are the run's `cases`, `facts`, `rounds`, `retention` and `set_aside`."""
     facts = tables["facts"].select("row", "subject_inferred", "first_layer", "last_layer")
-    cases = tables["cases"].join(facts, "row").sort("answer_accuracy_after", "paraphrase_accuracy_after", "row")
+    cases = tables["cases"].join(facts, "row").with_columns(took=TOOK).sort("took", "paraphrase_accuracy_after", "row")
     picture = charts(tables["rounds"], tables["retention"], facts)
-    last = tables["rounds"].row(-1, named=True)
     pages = Environment(loader=PackageLoader("factwright.report", ""), autoescape=True, undefined=StrictUndefined)
     page = pages.get_template(REPORT_FILE).render(
         figures=figures,
@@ -45,9 +47,10 @@ def write_report(out: Path, figures: Mapping[str, Any], recipe: Mapping[str, Any
         meanings=MEANINGS,
         picture=b64encode(picture).decode(),
         cases=cases.to_dicts(),
-        missed=cases["answer_accuracy_after"].lt(100).sum(),
+        missed=cases["took"].not_().sum(),
         set_aside=tables["set_aside"].to_dicts(),
-        stopped=not last["committed"] and not set(last["blamed_rows"] or [0]) <= set(tables["set_aside"]["row"]),
+        stopped=tables["rounds"]["stopped"].any(),
+        chat=figures["after"]["chat_accuracy"] is not None,
     )
     with replacing(out / REPORT_FILE) as temporary:
         temporary.write_text(page, encoding="utf-8")

@@ -11,7 +11,15 @@ from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails
 
 from factwright.errors import InputError
-from factwright.settings.presets import METHODS, REFERENCE_SCHEDULE, SENTENCES, Shape, shape_defaults
+from factwright.settings.presets import (
+    METHODS,
+    NATURAL_REACH,
+    NATURAL_SCHEDULE,
+    REFERENCE_SCHEDULE,
+    SENTENCES,
+    Shape,
+    shape_defaults,
+)
 from factwright.settings.schema import Section, Settings
 
 
@@ -35,15 +43,16 @@ def make_settings(values: Mapping[str, Any], origin: str = "Settings", shape: Sh
     sentences = SENTENCES + _validated({"rephrase.count": chosen.get("rephrase.count", 0)}, origin).rephrase.count
     every_key = sentences if chosen.get("solve.stacked_keys") == "all" else 0
     layered = (
-        (REFERENCE_SCHEDULE if schedule == "reference" else {})
+        (REFERENCE_SCHEDULE if schedule == "reference" else NATURAL_SCHEDULE if method == "default" else {})
         | (shape_defaults(shape, method, schedule, every_key) if shape else {})
         | chosen
         | ({"solve.stacked_keys": every_key} if every_key else {})
     )
     settings = _validated(layered, origin)
     if settings.rephrase.count and "targets.sentences_per_step" not in layered:
-        each = -(-sentences // settings.targets.steps)
-        settings = _validated(layered | {"targets.sentences_per_step": each}, origin)
+        each = -(-sentences // (NATURAL_REACH if settings.targets.optimiser == "natural" else settings.targets.steps))
+        reaching = {"targets.sentences_per_step": each, "targets.sentences": given.get("targets.sentences")}
+        settings = _validated(layered | reaching, origin)
     settings._given = given
     return settings
 

@@ -20,7 +20,13 @@ _WINDOW: Values = {"window": "dynamic"}
 
 # A method is a choice on each axis of the one round loop.
 METHODS: dict[str, Values] = {
-    "default": _FUSION,
+    "default": {
+        "solve.preserve": "history",
+        "solve.stacked_keys": 3,
+        "solve.other_tokens": "held",
+        "contexts.chat": True,
+        "targets.subjects": "together",
+    },
     "specedit": _FUSION,
     "memit": _MEMIT,
     "memit-history": _HISTORY,
@@ -39,7 +45,19 @@ METHODS: dict[str, Values] = {
 }
 ONE_LAYER_METHODS = ("rome",)
 
-# The declared defaults are the `fast` schedule's.
+# The declared defaults are the `fast` schedule's, for the published methods. This is `default`'s.
+NATURAL_SCHEDULE: Values = {
+    "targets.optimiser": "natural",
+    "targets.steps": 24,
+    "targets.stop_loss": 1,
+    "targets.sentences": 3,
+    "targets.rate": 0.35,
+    "targets.kl_weight": 0,
+    "targets.decay": 0,
+    "solve.ridge": 0.05,
+}
+# Few facts finish in fewer natural steps, so these must read every sentence.
+NATURAL_REACH = 4
 REFERENCE_SCHEDULE: Values = {
     "targets.model": "edited",
     "targets.steps": 19,
@@ -110,6 +128,6 @@ def shape_defaults(shape: Shape, method: str, schedule: str, every_key: int) -> 
     return scaled | ({"targets.clamp": 2} if method == "pmet" else {})
 
 
-def default_corpus_tokens(key_width: int) -> int:
-    """Ten keys for each dimension; more change an edit very little."""
-    return 10 * key_width
+def default_corpus_tokens(key_width: int, source: str) -> int:
+    """Ten keys for each dimension; more change an edit very little. Samples hold more names, so five of those do."""
+    return (5 if source == "self" else 10) * key_width

@@ -63,8 +63,10 @@ class CorpusSettings(Section):
     moments: Text | None = None
     """A folder of MEMIT's or EasyEdit's `.npz` statistics, to use in place of computing them."""
     tokens: Annotated[Count, Field(le=100_000_000)] | None = None
-    """Tokens in the key statistics; ten times the key width if unset."""
-    guard_tokens: Annotated[Count, Field(ge=2, le=10_000_000)] = 2048
+    """Tokens in the key statistics; if unset, five times the key width from `self` and else ten."""
+    gradient_tokens: Annotated[Count, Field(ge=64, le=10_000_000)] = 2048
+    """How many of those are in G, the statistics of gradients that the natural optimiser uses."""
+    guard_tokens: Annotated[Count, Field(ge=2, le=10_000_000)] = 1024
     """Tokens that the guard reads after each round."""
     perplexity_tokens: Annotated[Count, Field(ge=2, le=10_000_000)] = 4096
     """Tokens in the reported perplexity."""
@@ -106,21 +108,33 @@ class ContextSettings(Section):
     """Sentences put before each prompt; short samples from the unedited model if unset."""
     seed: Natural = 0
     """The seed of the sampled prefixes."""
+    chat: bool = False
+    """Also write each question through the model's chat template, if it has one. `default` does."""
 
 
 class TargetSettings(Section):
     schedule: Literal["fast", "reference"] = "fast"
-    """`reference` is the papers' optimiser; it sets the next five, `solve.ridge` and `model.precision`."""
+    """`reference` is the papers' optimiser; it sets the search's steps, `solve.ridge` and `model.precision`."""
     model: Literal["unedited", "edited"] = "unedited"
     """Search on the base model, or on the model as the earlier rounds left it."""
+    optimiser: Literal["adam", "natural"] = "adam"
+    """`natural` steers clear of what ordinary text depends on. `default` takes it, with its own steps and rate."""
     steps: Annotated[Count, Field(le=1000)] = 12
-    """Adam steps."""
+    """The most steps for a fact."""
+    sentences: Count | None = None
+    """How many of a fact's sentences the search reads; all if unset."""
     sentences_per_step: Count = 1
     """How many of a fact's sentences each step reads, in turn. The default grows to reach every rephrasing."""
     rate: Positive = 0.3
-    """Adam's rate."""
+    """The length of a step, in each coordinate."""
     rate_unit: Literal["state", "absolute"] = "state"
     """`state` multiplies the rate by the root mean square of the fact's hidden state."""
+    momentum: Annotated[Weight, Field(lt=1)] = 0.4
+    """The share of a natural step that carries into the next."""
+    damping: Positive = 0.1
+    """What is added to G's diagonal, whose mean is 1. Higher learns a little more, and does more damage."""
+    subjects: Literal["apart", "together"] = "apart"
+    """`together`, as in `default`, finds one shift for all the facts about a subject, earlier rounds' included."""
     site: Literal["block", "mlp", "mlp-and-attention"] = "block"
     """The output that is shifted: the block's (MEMIT), the MLP's (ROME), or the MLP's and attention's (PMET)."""
     clamp: Positive = 0.75
@@ -138,6 +152,8 @@ class SolveSettings(Section):
     """What an update must leave alone: C0, C0 plus the earlier rounds' keys, or their spectral fusion."""
     stacked_keys: Annotated[Count, Field(le=100)] = 5
     """m, the sentences whose keys are stacked for each fact; 1 gives MEMIT's averaged key, and `all` each its own."""
+    other_tokens: Literal["free", "held"] = "free"
+    """`held`, as in `default`, asks each round to leave alone the rest of its prompts and answers."""
     solver: Literal["least-squares", "null-space", "equality"] = "least-squares"
     """The closed form: MEMIT's, AlphaEdit's or ROME's."""
     spread: Literal["even", "root"] = "even"
@@ -215,7 +231,7 @@ class Settings(Section):
     facts: FactSettings = FactSettings()
     corpus: CorpusSettings = CorpusSettings()
     method: str = "default"
-    """A named choice of `window` and the `rephrase`, `targets` and `solve` settings; `default` is `specedit`."""
+    """A named choice of `window` and the `rephrase`, `targets` and `solve` settings; see Methods."""
     layers: Annotated[tuple[Natural, ...], Field(min_length=1)] = (2, 3, 4)
     """The blocks to edit, counted from 0. The default is gpt2's, and follows the model."""
     window: Literal["fixed", "dynamic"] = "fixed"

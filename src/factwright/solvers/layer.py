@@ -7,66 +7,97 @@ from factwright.errors import InputError
 from factwright.settings.schema import FusionSettings, SolveSettings
 from factwright.solvers.drop import Drop
 from factwright.solvers.equality import equality
-from factwright.solvers.fusion import fuse
+from factwright.solvers.fusion import fuse, fused_inverse, splits
 from factwright.solvers.history import History
-from factwright.solvers.least_squares import Inverse, Update, choose_ridge, corpus_term, invert, least_squares
+from factwright.solvers.least_squares import (
+    Inverse,
+    Update,
+    choose_ridge,
+    corpus_term,
+    including,
+    invert,
+    least_squares,
+)
 from factwright.solvers.null_space import null_basis, null_space
 
 # A round with fewer facts costs far less than factorising.
 _FEW_FACTS = 16
+# Rows beside a factor cost each solve 2·rows·key², and a new factor key³/3. They are folded at this share of the width.
+_ROWS_SHARE = 0.1
 
 
 class LayerSolver:
     def __init__(self, moment: Tensor, settings: SolveSettings, fusion: FusionSettings) -> None:
         self.moment, self.settings, self.fusion = moment, settings, fusion
-        self.history = History(len(moment))
+        self._fused = settings.preserve == "fusion"
+        self.history = History(len(moment), None if self._fused else round(_ROWS_SHARE * len(moment)))
         self._kept: Inverse | None = None
         self._ridge: float | None = None
         self._basis: Tensor | None = None
 
-    def solve(self, keys: Tensor, residuals: Tensor) -> tuple[Update, Drop | None]:
-        """`keys` is [facts, stacked, key] and `residuals` [facts, state]. The solve runs on their device."""
-        settings, fused = self.settings, self.settings.preserve == "fusion"
+    def solve(
+        self, keys: Tensor, residuals: Tensor, forgotten: Tensor | None = None, others: Tensor | None = None
+    ) -> tuple[Update, Drop | None]:
+        """`keys` is [facts, stacked, key] and `residuals` [facts, state]. The solve runs on their device.
+
+        `forgotten` are keys of the history, shaped as `keys`, that need no longer be preserved. `others`
+        [count, key] are preserved by this solve alone.
+        """
         if not residuals.any():
             return Update(residuals, torch.zeros_like(keys[:, 0])), None
-        if settings.solver == "null-space":
-            if not fused:
-                if self._basis is None:
-                    self._basis = null_basis(self.moment.to(keys.device), settings.null_threshold).cpu()
-                return self._in_null_space(self._basis.to(keys.device), keys, residuals), None
-            preserved, drop = self._preserved(keys.device)
-            # C* is brought back to C's scale, for which the threshold was chosen.
-            basis = null_basis(preserved / settings.strength, settings.null_threshold)
-            return self._in_null_space(basis, keys, residuals), drop
-        inverse, drop = self._kept, None
-        if inverse is None:
-            preserved, drop = self._preserved(keys.device)
-            inverse = invert(preserved, not fused or self.fusion.decoupling != "printed")
-            # With no history the term never changes. A GPU factorises quickly, and its memory is scarce.
-            if not self.history.facts and (keys.is_cpu or len(keys) < _FEW_FACTS):
-                self._kept = inverse
-        if settings.solver == "equality":
+        history = self.history if self.settings.preserve == "corpus" else self.history.without(forgotten)
+        held = (keys[:0, 0] if others is None else others).double()
+        if self.settings.solver == "null-space":
+            return self._in_null_space(history, held, keys, residuals)
+        inverse, drop = self._inverse(history, keys)
+        inverse = including(inverse, held, held.new_ones(len(held)))
+        if self.settings.solver == "equality":
             return equality(inverse, keys.mean(1), residuals), drop
         return least_squares(inverse, keys, residuals), drop
 
-    def remember(self, keys: Tensor) -> None:
+    def remember(self, keys: Tensor, forgotten: Tensor | None = None) -> None:
         if self.settings.preserve != "corpus":
+            folded, self.history = self.history.folded, self.history.without(forgotten)
             self.history.add(keys)
-            self._kept = None
+            if not self._fused and self.history.folded is not folded:
+                self._kept = None
 
-    def _preserved(self, device: torch.device) -> tuple[Tensor, Drop | None]:
+    def _inverse(self, history: History, keys: Tensor) -> tuple[Inverse, Drop | None]:
+        """Of the preserved term. Wherever it can be, that is a low-rank change to one that rounds share."""
+        if self._fused and not splits(history, self.fusion):
+            preserved, drop = fuse(self._corpus(keys.device), history, self.fusion)
+            return invert(preserved, self.fusion.decoupling != "printed"), drop
+        if not (shared := self._kept):
+            corpus = self._corpus(keys.device)
+            shared = invert(corpus if self._fused or history.folded is None else corpus.add_(history.folded))
+            # A GPU factorises quickly, and its memory is scarce.
+            if keys.is_cpu or len(keys) < _FEW_FACTS:
+                self._kept = shared
+        if self._fused:
+            return fused_inverse(shared, history, self.fusion)
+        return including(shared, history.rows, history.signs), None
+
+    def _corpus(self, device: torch.device) -> Tensor:
         moment = self.moment.to(device)
         self._ridge = self._ridge or choose_ridge(moment, self.settings.ridge)
-        corpus = corpus_term(moment, self.settings.strength, self._ridge)
-        if self.settings.preserve == "fusion":
-            return fuse(corpus, self.history, self.fusion)
-        return corpus.add_(self.history.moment()) if self.history.facts else corpus, None
+        return corpus_term(moment, self.settings.strength, self._ridge)
 
-    def _in_null_space(self, basis: Tensor, keys: Tensor, residuals: Tensor) -> Update:
+    def _in_null_space(
+        self, history: History, held: Tensor, keys: Tensor, residuals: Tensor
+    ) -> tuple[Update, Drop | None]:
+        settings, drop = self.settings, None
+        if self._fused:
+            preserved, drop = fuse(self._corpus(keys.device), history, self.fusion)
+            # C* is brought back to C's scale, for which the threshold was chosen.
+            basis = null_basis(preserved / settings.strength, settings.null_threshold)
+        else:
+            if self._basis is None:
+                self._basis = null_basis(self.moment.to(keys.device), settings.null_threshold).cpu()
+            basis = self._basis.to(keys.device)
         if not basis.shape[1]:
             raise InputError(
                 f"No eigenvalue of this model's key statistics is below solve.null_threshold "
-                f"({self.settings.null_threshold:g}), so there is no null space to edit in. Raise it."
+                f"({settings.null_threshold:g}), so there is no null space to edit in. Raise it."
             )
-        history = self.history.moment() if self.history.facts else None
-        return null_space(basis, history, keys, residuals, self.settings.null_ridge)
+        moment = history.moment().to(held).addmm_(held.T, held) if history.facts or len(held) else None
+        return null_space(basis, moment, keys, residuals, settings.null_ridge), drop

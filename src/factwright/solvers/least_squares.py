@@ -59,6 +59,15 @@ def invert(preserved: Tensor, definite: bool = True) -> Inverse:
     return lambda rows: solve(rows).masked_fill(failed > 0, torch.nan)
 
 
+def including(inverse: Inverse, rows: Tensor, signs: Tensor) -> Inverse:
+    """The inverse of A + rowsᵀ diag(signs) rows from that of A, by Woodbury's identity. Each sign is 1 or −1."""
+    if not len(rows):
+        return inverse
+    directions = inverse(rows)
+    correction = torch.linalg.solve_ex(directions @ rows.T + signs.diag(), directions).result
+    return lambda others: inverse(others) - others @ directions.T @ correction
+
+
 def least_squares(inverse: Inverse, keys: Tensor, residuals: Tensor) -> Update:
     """Δ = R Kᵀ (A + K Kᵀ)⁻¹, which minimises ‖ΔK − R‖² + tr(Δ A Δᵀ) for the preserved term A.
 

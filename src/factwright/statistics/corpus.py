@@ -1,7 +1,7 @@
 """The three texts of a run, which share no document: for K0, for the guard, for the reported perplexity."""
 
 from collections.abc import Iterator
-from itertools import islice
+from itertools import cycle, islice
 from pathlib import Path
 from typing import Literal
 
@@ -21,21 +21,27 @@ Text = list[list[int]]
 
 # Many short samples cover more subjects than a few long ones, and each token costs less attention.
 _SAMPLE_LENGTH = 64
+_NAME_LENGTH = 6
 # No token of a real vocabulary averages more characters, so the rest of a document need not be tokenised.
 _CHARACTERS_PER_TOKEN = 16
 
 
 def gather_text(model: LanguageModel, settings: CorpusSettings) -> dict[Part, Text]:
-    """The held-out parts come first, so they stay the same when the statistics' budget changes."""
+    """The held-out parts come first, so they stay the same when the statistics' budget changes.
+
+    With imported moments the statistics' text serves only G, which reads its first half: the long samples.
+    """
     budgets: dict[Part, int] = {
         "perplexity": settings.perplexity_tokens,
         "guard": settings.guard_tokens,
-        "statistics": 0 if settings.moments else settings.tokens or default_corpus_tokens(model.key_width),
+        "statistics": 2 * settings.gradient_tokens
+        if settings.moments
+        else settings.tokens or default_corpus_tokens(model.key_width, settings.source),
     }
     sources = dict.fromkeys(budgets, settings.heldout or settings.source) | {"statistics": settings.source}
     length = min(settings.max_length, model.max_length)
     streams = {
-        source: _sampled(model, [budgets[p] for p in budgets if sources[p] == source], length, settings.seed)
+        source: _sampled(model, {p: budgets[p] for p in budgets if sources[p] == source}, length, settings.seed)
         if source == "self"
         else _tokenized(model, source, length)
         for source in set(sources.values())
@@ -83,16 +89,21 @@ def _tokenized(model: LanguageModel, source: str, length: int) -> Iterator[list[
             yield (model.opening + tokens)[:length]
 
 
-def _sampled(model: LanguageModel, budgets: list[int], length: int, seed: int) -> Iterator[list[int]]:
+def _sampled(model: LanguageModel, budgets: dict[Part, int], length: int, seed: int) -> Iterator[list[int]]:
     """Each sample opens with "The" and a capitalised word of the vocabulary, which is mostly a name.
 
-    Edits are keyed on names, and free samples hold too few of them for K0 to protect the rest.
+    Edits are keyed on names, and free samples hold too few of them for K0 to protect the rest. So half of the
+    statistics' tokens are samples of a few tokens, which open with such a word alone.
     """
-    length = min(length, _SAMPLE_LENGTH)
+    length, short = min(length, _SAMPLE_LENGTH), min(length, len(model.opening) + _NAME_LENGTH)
     words = model.tokenizer.batch_decode([[token] for token in range(len(model.tokenizer))])
     names = [token for token, word in enumerate(words) if word.strip().isalpha() and word.istitle()]
     names = [token for token in names if words[token][0] == " "] or names or list(range(len(words)))
     order = torch.randperm(len(names), generator=torch.Generator().manual_seed(seed)).tolist()
+    drawn = cycle(names[index] for index in order)
+    in_names = budgets.get("statistics", 0) // 2
+    count = sum(-(-(budget - in_names * (part == "statistics")) // length) for part, budget in budgets.items())
     article = model.opening + model.tokenize(["The"])["input_ids"][0]
-    count = sum(-(-budget // length) for budget in budgets)
-    yield from sample(model, [[*article, names[order[i % len(order)]]] for i in range(count)], length, seed)
+    yield from sample(model, [[*article, name] for name in islice(drawn, count)], length, seed)
+    openings = model.tokenize([words[name].strip() for name in islice(drawn, -(-in_names // short) or 1)])["input_ids"]
+    yield from sample(model, [model.opening + opening for opening in openings], short, seed + 1)

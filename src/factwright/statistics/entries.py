@@ -1,8 +1,8 @@
-"""What is computed once for a model, as entries of the store: its texts and its key moments."""
+"""What is computed once for a model, as entries of the store: its texts, and the moments C and G."""
 
 import shutil
 from collections.abc import Mapping, Sequence
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import torch
@@ -13,7 +13,8 @@ from torch import Tensor
 from factwright.model.language_model import LanguageModel
 from factwright.model.tree import in_groups
 from factwright.settings.schema import CorpusSettings
-from factwright.statistics.corpus import Part, Text, gather_text, read_text, write_text
+from factwright.statistics.corpus import Part, Text, gather_text, read_text, take_tokens, write_text
+from factwright.statistics.gradients import gradient_moments
 from factwright.statistics.imported import find_npz, import_moments
 from factwright.statistics.moments import key_moments
 from factwright.store import Builder, Entry, source_key
@@ -28,6 +29,8 @@ _MOST_SHARDS = 8
 def stored_text(builder: Builder, model: LanguageModel, settings: CorpusSettings) -> Entry:
     source, heldout = source_key(settings.source), settings.heldout and source_key(settings.heldout)
     recipe = settings.model_dump() | {"source": source, "heldout": heldout, "moments": bool(settings.moments)}
+    if not settings.moments:
+        del recipe["gradient_tokens"]
     entry = Entry.keyed("text", model.fingerprint, recipe)
     return builder.stored(entry, lambda folder: write_text(folder / _TEXT_FILE, model, gather_text(model, settings)))
 
@@ -71,8 +74,30 @@ def stored_moments(
     return entries
 
 
+def gradients_entry(model: LanguageModel, text: Entry, corpus: CorpusSettings, layer: int) -> Entry:
+    return Entry.keyed("gradients", model.fingerprint, _gradient_text(text, corpus), layer)
+
+
+def stored_gradients(
+    builder: Builder, model: LanguageModel, text: Entry, corpus: CorpusSettings, layers: Sequence[int]
+) -> dict[int, Entry]:
+    """One pass serves all the layers."""
+    moments = cache(partial(gradient_moments, model, _gradient_text(text, corpus), layers))
+
+    def write(layer: int, folder: Path) -> None:
+        _save({layer: moments()[layer]}, folder)
+
+    return {
+        layer: builder.stored(gradients_entry(model, text, corpus, layer), partial(write, layer)) for layer in layers
+    }
+
+
 def moments_of(entries: Mapping[int, Entry]) -> dict[int, Tensor]:
     return {layer: _moment(entry, layer) for layer, entry in entries.items()}
+
+
+def _gradient_text(text: Entry, corpus: CorpusSettings) -> Text:
+    return take_tokens(iter(text_of(text, "statistics")), corpus.gradient_tokens, set())
 
 
 def _shard_entry(model: LanguageModel, documents: Text, layers: Sequence[int]) -> Entry:
