@@ -21,6 +21,7 @@ from factwright.model.loading import prepare_model
 from factwright.model.structure import shape_of
 from factwright.settings.parsing import make_settings
 from factwright.settings.presets import SENTENCES, default_corpus_tokens
+from factwright.statistics.gradients import gradient_moments
 from factwright.statistics.moments import key_moments
 from tests.plain_search import plain_target
 
@@ -37,7 +38,7 @@ def main(
     facts: str,
     shape: str = "llama-3-8b",
     count: int = 2000,
-    methods: Annotated[str, typer.Option(help="With commas between.")] = "memit-history,specedit",
+    methods: Annotated[str, typer.Option(help="With commas between.")] = "default,memit-history,specedit",
     tokenizer: str = "openai-community/gpt2",
 ) -> None:
     """No fact stops early, since random weights say nothing of when real ones would. Nothing is written to disk."""
@@ -58,6 +59,7 @@ def main(
     seconds: Counter[str] = Counter()
     with _timed(seconds, "statistics"):
         moments = key_moments(model, text, settings.layers)
+        gradients = gradient_moments(model, text[: settings.corpus.gradient_tokens // 256], settings.layers[-1:])
     reference = make_settings(values | {"targets.schedule": "reference"}, shape=shape_of(config)).targets
     first, *some = build_sentences(model, edits[: _PLAIN_FACTS + 1], prefixes)
     plain_target(model, settings.layers[-1], first, reference)  # Kernels load here.
@@ -71,7 +73,7 @@ def main(
 
     for method in methods.split(","):
         settings = make_settings(values | {"method": method}, shape=shape_of(config))
-        editor = RoundEditor(model, settings, {layer: moments[layer] for layer in settings.layers}, prefixes)
+        editor = RoundEditor(model, settings, {layer: moments[layer] for layer in settings.layers}, prefixes, gradients)
         torch.cuda.reset_peak_memory_stats()
         seconds.clear()
         for start in range(0, len(edits), settings.round_size):

@@ -38,6 +38,7 @@ class Checks:
             {"guard_tokens": 512, "perplexity_tokens": 512} if tokens else {}
         )
         common = {"facts": {"source": "facts.json"}, "corpus": corpus, "guard": {"enabled": False}}
+        common["method"] = "specedit"  # It stores the most for a fact, and has the longest solves.
         project = Project.new(self.folder / name, **common | sections)
         shutil.rmtree(project.store, ignore_errors=True)
         project.environment["PREFECT_HOME"] = str(project.store / "prefect")

@@ -10,6 +10,7 @@ from factwright.errors import FactwrightError, InputError
 from factwright.evaluation.likelihood import perplexity
 from factwright.model.sampling import sample
 from factwright.settings.parsing import make_settings
+from factwright.statistics.gradients import gradient_moments
 from factwright.statistics.moments import key_moments
 from tests.conftest import load
 from tests.test_editing import PREFIXES
@@ -24,8 +25,10 @@ def gpus(count):
 
 def edit(model, facts, method="specedit"):
     """The change to two layers after two rounds, and the perplexity that it leaves."""
-    settings = make_settings({"method": method, "solve.strength": 20, "targets.steps": 4})
-    editor = RoundEditor(model, settings, key_moments(model, TEXT, [1, 2]), PREFIXES)
+    settings = make_settings({"method": method, "layers": [1, 2], "solve.strength": 20, "targets.steps": 4})
+    editor = RoundEditor(
+        model, settings, key_moments(model, TEXT, [1, 2]), PREFIXES, gradient_moments(model, TEXT[:4], [2])
+    )
     for some in (facts[:3], facts[3:6]):
         edits = [fact.edit for fact in some]
         editor.commit(editor.solve(edits, editor.targets(edits)))
@@ -50,7 +53,7 @@ def test_devices_change_no_edit(tmp_path, sample_facts, architecture, device):
     assert len({mlp.weight.device for mlp in placed.mlps}) == len(device.split(","))
     assert placed.fingerprint == plain.fingerprint
     assert sample(placed, [[5], [6]], 8, seed=0) == sample(plain, [[5], [6]], 8, seed=0)
-    for method in ("specedit", "specedit-rect", "rome", "pmet"):
+    for method in ("default", "specedit", "specedit-rect", "rome", "pmet"):
         (expected, before), (found, after) = (edit(model, sample_facts, method) for model in (plain, placed))
         assert distance(found, expected) < (0.02 if "rect" in method else 2e-3)  # RECT's cut is a step.
         assert after == pytest.approx(before, rel=1e-3)
@@ -96,7 +99,10 @@ def test_bf16_hides_no_reason_to_refuse_a_model(tmp_path):
 
 
 def test_a_search_that_runs_out_of_memory_goes_on_in_smaller_batches(tiny_folder, sample_facts):
-    model, settings = load(tiny_folder, batch_tokens=4096), make_settings({"targets.steps": 2}).targets
+    model, settings = (
+        load(tiny_folder, batch_tokens=4096),
+        make_settings({"method": "memit", "targets.steps": 2}).targets,
+    )
     facts = build_sentences(model, [fact.edit for fact in sample_facts[:40]], PREFIXES)
     expected = search_targets(model, facts, 1, settings).states
 

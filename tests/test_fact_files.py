@@ -137,6 +137,11 @@ def test_the_subject_is_found_or_inferred(marked, given):
     assert find_or_infer(prompt, given) == (marked.index("["), marked.index("]") - 1)
 
 
+def test_a_macintosh_csv(tmp_path):
+    (tmp_path / "mac.csv").write_bytes("prompt,answer\rSão Paulo is in,Curaçao\r".encode("mac-roman"))
+    assert said(tmp_path / "mac.csv") == [("São Paulo is in", "Curaçao")]
+
+
 def test_the_later_answer_stands_and_bad_rows_are_skipped_only_if_asked(tmp_path):
     rows = ["Lyon is in,Peru", "Nice is in,Chad", "Metz is in,", "Lyon  is in ,Mali", "Nice is in,Chad"]
     path = saved(tmp_path, "\n".join(["prompt,answer", *rows]))

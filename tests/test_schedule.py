@@ -46,7 +46,8 @@ def test_a_run_pulls_reproduces_pushes_and_lists_what_was_lost(tmp_path, monkeyp
     author.run("git", "push", remote, "HEAD")
     scheduled_run(str(served.folder), git=True)
     with get_client(sync_client=True) as client:
-        newest = {each.key.split("-")[-1]: each for each in sorted(client.read_artifacts(), key=lambda a: a.created)}
+        tables = [each for each in client.read_artifacts() if each.type == "table"]
+    newest = {each.key.split("-")[-1]: each for each in sorted(tables, key=lambda each: each.created)}
     assert json.loads(newest["metrics"].data) == [{"metric": "score", "before": 1, "after": 9}]
     assert json.loads(newest["lost"].data) == [{"row": 2, "prompt": "lost", "target": "x", "now": "another answer"}]
 

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from factwright.flows.comparison import Report
     from factwright.flows.tuning import Tried
 
-_MOST_NAMED = 10
+_MOST_NAMED, _MOST_ROWS = 10, 100
 
 
 def print_metrics(report: "Report", folder: Path) -> None:
@@ -44,7 +44,9 @@ def print_metrics(report: "Report", folder: Path) -> None:
     if report["prompts_left_out"]:
         typer.echo(f"{report['prompts_left_out']} test prompts equal a rephrasing, and are left out of the figures.")
     if rows := report["set_aside"]:
-        typer.echo(f"These rows were left out, and set_aside.parquet says why: {', '.join(map(str, rows))}.")
+        more = f" and {len(rows) - _MOST_ROWS:,} more" * (len(rows) > _MOST_ROWS)
+        named = ", ".join(map(str, rows[:_MOST_ROWS]))
+        typer.echo(f"These rows were left out, and set_aside.parquet says why: {named}{more}.")
 
 
 def print_trials(trials: "list[Tried]") -> None:

@@ -15,7 +15,8 @@ MAX_MEGABYTES = 500  # All of CounterFact is under a tenth of this.
 MAX_RECORDS = 1_000_000
 
 # Unicode, and what spreadsheets save as plain CSV. With more to choose from, short Western files are misread.
-_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "cp1252", "cp1250", "cp1251", "gb18030", "cp932", "cp949")
+_UNICODE = ("utf-8", "utf-8-sig", "utf-16")
+_WINDOWS = ("cp1252", "cp1250", "cp1251", "gb18030", "cp932", "cp949")
 
 
 def read_records(path: Path, limit: int | None = None) -> list[tuple[int, object]]:
@@ -53,9 +54,11 @@ def _records(path: Path) -> Iterator[tuple[int, object]]:
 
 def _text(path: Path) -> str:
     data = path.read_bytes()
+    macintosh = b"\r" in data and b"\n" not in data  # As Excel's "CSV (Macintosh)" ends its lines.
+    known = _UNICODE + (("mac-roman",) if macintosh else _WINDOWS)
     try:
         return data.decode(
-            chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)["encoding"] or "utf-8"
+            chardet.detect(data, max_bytes=len(data) + 1, include_encodings=known)["encoding"] or "utf-8"
         )
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not text in a known encoding (byte {error.start}). Save it as UTF-8.") from error
