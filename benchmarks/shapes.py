@@ -59,7 +59,7 @@ def main(
     seconds: Counter[str] = Counter()
     with _timed(seconds, "statistics"):
         moments = key_moments(model, text, settings.layers)
-        gradients = gradient_moments(model, text[: settings.corpus.gradient_tokens // 256], settings.layers[-1:])
+        gradients = gradient_moments(model, text[: len(text) // 4], settings.layers)
     reference = make_settings(values | {"targets.schedule": "reference"}, shape=shape_of(config)).targets
     first, *some = build_sentences(model, edits[: _PLAIN_FACTS + 1], prefixes)
     plain_target(model, settings.layers[-1], first, reference)  # Kernels load here.

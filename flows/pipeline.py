@@ -80,17 +80,23 @@ def _statistics(settings: Settings) -> None:
     from factwright.model.structure import shape_of
     from factwright.settings.parsing import given_values
     from factwright.settings.presets import default_layers
+    from factwright.tasks.models import base_model
+    from factwright.tasks.statistics import moments_task
 
     settings = fit_to_model(settings)
     chosen = "layers" in given_values(settings) or settings.corpus.moments
-    layers = settings.layers if chosen else default_layers(shape_of(load_config(settings.model)))
+    shape = shape_of(load_config(settings.model))
+    layers = settings.layers if chosen else sorted({*default_layers(shape), *default_layers(shape, natural=True)})
     seconds: dict[str, float] = {}
     with session(settings.hardware), timed(seconds, "statistics"):
         statistics = key_statistics(settings, layers, layers)
         statistics.text.copy_to(TEXT)
-        for layer in layers:
-            statistics.moments[layer].copy_to(MOMENTS / str(layer))
-            statistics.gradients[layer].copy_to(GRADIENTS / str(layer))
+        for named in (False, True):
+            moments = moments_task(base_model(settings), statistics.text, settings.corpus, layers, named)
+            for entry in moments.values():
+                entry.copy_to(MOMENTS / entry.key)
+        for layer, entry in statistics.gradients.items():
+            entry.copy_to(GRADIENTS / str(layer))
     write_json(TIMINGS / "statistics.json", seconds)
 
 
@@ -104,7 +110,7 @@ def _edit(settings: Settings) -> None:
     from factwright.flows.preparation import Inputs
     from factwright.flows.session import session
     from factwright.flows.statistics import Statistics
-    from factwright.statistics.entries import moments_entry
+    from factwright.statistics.entries import moments_entries
     from factwright.tasks.facts import facts_of
     from factwright.tasks.models import base_model
 
@@ -112,17 +118,18 @@ def _edit(settings: Settings) -> None:
     model = base_model(settings)
     check_facts(model, facts_of(facts), settings)
     check_questions(model, settings.guard)
-    for layer in settings.layers:
-        found = Entry.described(MOMENTS / str(layer))
-        if not found or found.key != moments_entry(model, text, settings.corpus, layer).key:
+    moments = moments_entries(model, text, settings.corpus, settings.layers, settings.solve.names)
+    for layer, entry in moments.items():
+        if not (MOMENTS / entry.key).exists():
             raise InputError(
                 f"{MOMENTS} was not computed for layer {layer} of {settings.model.name} as it is now. "
                 "Run `dvc repro --force statistics`."
             )
-    moments, gradients = (
-        {layer: Entry.open(kind / str(layer)) for layer in settings.layers} for kind in (MOMENTS, GRADIENTS)
+    statistics = Statistics(
+        text,
+        {layer: Entry.open(MOMENTS / entry.key) for layer, entry in moments.items()},
+        {layer: Entry.open(GRADIENTS / str(layer)) for layer in moments},
     )
-    statistics = Statistics(text, moments, gradients)
     seconds: dict[str, float] = {}
     with session(settings.hardware), timed(seconds, "edit"):
         outcome = edit_rounds(settings, Inputs(facts, REPHRASINGS, statistics), EDIT)

@@ -23,6 +23,5 @@ def key_statistics(settings: Settings, layers: Sequence[int], shaped: Sequence[i
     """G is of the `shaped` layers."""
     model = base_model(settings)
     text = text_task(model, settings.corpus)
-    return Statistics(
-        text, moments_task(model, text, settings.corpus, layers), gradients_task(model, text, settings.corpus, shaped)
-    )
+    moments = moments_task(model, text, settings.corpus, layers, settings.solve.names)
+    return Statistics(text, moments, gradients_task(model, text, settings.corpus, shaped))

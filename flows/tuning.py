@@ -22,7 +22,7 @@ from factwright.settings.presets import Values
 from factwright.settings.schema import Settings
 from factwright.tasks.models import base_model
 
-_DEPTHS = (1 / 6, 1 / 4, 1 / 2)  # Where the layers may end, besides where they do by default.
+_DEPTHS = (1 / 4, 1 / 3, 1 / 2, 2 / 3)  # Where the layers may end, besides where they do by default.
 _STRENGTHS = 8  # λ may be this many times its default, either way.
 
 
@@ -82,6 +82,6 @@ def merit(report: Report) -> float:
 
 
 def _candidates(layers: Sequence[int], depth: int) -> list[list[int]]:
-    """The given layers, and then runs of as many that end elsewhere."""
+    """The given layers, and then the same moved to end elsewhere."""
     lasts = sorted({min(int(share * depth), depth - 2) for share in _DEPTHS} - {layers[-1]})
-    return [list(layers), *(list(range(max(last + 1 - len(layers), 0), last + 1)) for last in lasts)]
+    return [list(layers), *(sorted({max(layer + last - layers[-1], 0) for layer in layers}) for last in lasts)]

@@ -47,7 +47,7 @@ def targets_task(editor: RoundEditor, previous: str, edits: Sequence[Edit], grad
     entry = Entry.keyed(
         "targets",
         previous if settings.model == "edited" else editor.model.state_key,
-        editor.layers[-1] if editor.settings.window == "fixed" else editor.layers,
+        editor.layers[-1] if editor.settings.window == "fixed" and settings.shifts == "last" else editor.layers,
         editor.settings.rephrase.count,
         editor.prefixes[: SENTENCES - 1],
         editor.settings.contexts.chat and chat_frame(editor.model),

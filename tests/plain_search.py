@@ -4,6 +4,7 @@ It is the tests' oracle and the benchmarks' baseline, so it takes from the produ
 """
 
 from contextlib import ExitStack
+from functools import partial
 
 import torch
 from torch.nn.utils.rnn import pad_sequence
@@ -63,27 +64,30 @@ def plain_target(model, layer, fact, settings):
     return (states[modules[0]] + shifts[modules[0]]).detach().cpu()
 
 
-def plain_natural_target(model, layer, fact, settings, metric):
-    """The same for the natural optimiser, as docs/methods.md sets it out."""
-    shift = velocity = torch.zeros(len(metric), device=model.device)
+def plain_natural_shifts(model, layers, fact, settings, metrics):
+    """Each layer's δ under the natural optimiser, as docs/methods.md sets it out."""
+    metric = torch.stack([metrics[layer] for layer in layers]).to(model.device)
+    shifts = velocity = torch.zeros_like(metric[:, 0])
     states, recent = [], 0
     for step in range(settings.steps):
-        sentence, tried = fact.contexts[step % settings.sentences], shift.clone().requires_grad_()
+        sentence, tried = fact.contexts[step % settings.sentences], shifts.clone().requires_grad_()
 
-        def add_shift(_module, _inputs, output, site=sentence.site, tried=tried):
+        def add_shift(site, shift, _module, _inputs, output):
             states.append(output[0, site].detach())
-            return output.index_add(1, torch.tensor([site], device=model.device), tried[None, None])
+            return output.index_add(1, torch.tensor([site], device=model.device), shift[None, None])
 
-        with model.blocks[layer].register_forward_hook(add_shift):
+        with ExitStack() as hooks:
+            for layer, shift in zip(layers, tried, strict=True):
+                hooks.enter_context(model.blocks[layer].register_forward_hook(partial(add_shift, sentence.site, shift)))
             scores = model.network(torch.tensor([sentence.text.inputs], device=model.device)).logits[0].log_softmax(-1)
         answer = sentence.text.answer
         loss = -scores[range(-len(answer), 0), answer].sum()
-        direction, loss = metric.to(shift) @ torch.autograd.grad(loss, tried)[0], loss.item()
-        size, late = states[0].norm(), max((step + 1) / 6, 1)
+        direction, loss = (metric @ torch.autograd.grad(loss, tried)[0][..., None])[..., 0], loss.item()
+        size, late = torch.stack(states[: len(layers)]).norm(dim=1, keepdim=True) / len(layers), max((step + 1) / 6, 1)
         length = settings.rate * size * min(loss, 1) ** 0.5 / late**0.75
-        velocity = settings.momentum * velocity - length * direction / direction.norm()
-        shift = shift + velocity
-        shift = shift * min(settings.clamp * size * late**0.5 / shift.norm(), 1)
-        if (recent := max(loss, 0.4 * recent)) < settings.stop_loss:
+        velocity = settings.momentum * velocity - length * direction / direction.norm(dim=1, keepdim=True)
+        shifts = shifts + velocity
+        shifts = shifts * (settings.clamp * size * late**0.5 / shifts.norm(dim=1, keepdim=True)).clamp_max(1)
+        if (recent := max(loss, 0.25 * recent)) < settings.stop_loss:
             break
-    return (states[0] + shift).cpu()
+    return shifts.cpu()

@@ -27,7 +27,7 @@ def edit(model, facts, method="specedit"):
     """The change to two layers after two rounds, and the perplexity that it leaves."""
     settings = make_settings({"method": method, "layers": [1, 2], "solve.strength": 20, "targets.steps": 4})
     editor = RoundEditor(
-        model, settings, key_moments(model, TEXT, [1, 2]), PREFIXES, gradient_moments(model, TEXT[:4], [2])
+        model, settings, key_moments(model, TEXT, [1, 2]), PREFIXES, gradient_moments(model, TEXT[:4], [1, 2])
     )
     for some in (facts[:3], facts[3:6]):
         edits = [fact.edit for fact in some]
@@ -104,7 +104,7 @@ def test_a_search_that_runs_out_of_memory_goes_on_in_smaller_batches(tiny_folder
         make_settings({"method": "memit", "targets.steps": 2}).targets,
     )
     facts = build_sentences(model, [fact.edit for fact in sample_facts[:40]], PREFIXES)
-    expected = search_targets(model, facts, 1, settings).states
+    expected = search_targets(model, facts, [1], settings).states
 
     def hold(_block, inputs):
         if inputs[0].shape[1] > room:
@@ -112,8 +112,8 @@ def test_a_search_that_runs_out_of_memory_goes_on_in_smaller_batches(tiny_folder
 
     model.blocks[0].register_forward_pre_hook(hold)
     room = 400
-    assert distance(search_targets(model, facts, 1, settings).states, expected) < 1e-3
+    assert distance(search_targets(model, facts, [1], settings).states, expected) < 1e-3
     assert model.batch_tokens < 4096
     room = 0
     with pytest.raises(FactwrightError, match="out of memory at 32 tokens"):
-        search_targets(model, facts, 1, settings)
+        search_targets(model, facts, [1], settings)

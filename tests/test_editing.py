@@ -10,7 +10,8 @@ from factwright.editing.sentences import build_sentences, sample_prefixes
 from factwright.editing.targets import search_targets
 from factwright.facts.record import Edit
 from factwright.settings.parsing import make_settings
-from tests.plain_search import plain_natural_target, plain_target
+from factwright.solvers.least_squares import Update
+from tests.plain_search import plain_natural_shifts, plain_target
 
 PREFIXES = ["It rained.", "We left at noon.", "No.", "The city is far from here.", "So it was."]
 AWKWARD = [
@@ -19,7 +20,7 @@ AWKWARD = [
     Edit("The city of Lyon is in", "Lyon", 12, "Chad"),  # The same subject again.
     Edit("The city of Lyon Sud is in", "Lyon Sud", 12, "Chad"),  # It runs through the others' site.
 ]
-METRIC = torch.linspace(0.2, 5, 32).diag()
+METRICS = {layer: torch.linspace(0.2, 5 + layer, 32).diag() for layer in range(3)}
 
 
 def plain_reading(model, sentence, key_layer, state_layer):
@@ -47,20 +48,21 @@ def test_the_packed_search_equals_the_plain_one(any_tiny, sample_facts, schedule
         settings = settings.model_copy(update={"rate": 0.05})  # A tiny model's states are tiny too.
     facts = build_sentences(any_tiny, [fact.edit for fact in sample_facts[:3]] + AWKWARD, PREFIXES)
     # Half the facts stop early, and the others go on without them.
-    stop = search_targets(any_tiny, facts, layer, settings.model_copy(update={"steps": 3})).losses.quantile(0.4)
+    stop = search_targets(any_tiny, facts, [layer], settings.model_copy(update={"steps": 3})).losses.quantile(0.4)
     settings = settings.model_copy(update={"stop_loss": stop.item()})
-    found = search_targets(any_tiny, facts, layer, settings)
+    found = search_targets(any_tiny, facts, [layer], settings)
     expected = torch.stack([plain_target(any_tiny, layer, fact, settings) for fact in facts])
     assert ((found.states - expected).norm(dim=1) / expected.norm(dim=1)).max() < 1e-3
     assert (found.losses < stop).any()
 
 
-def test_the_natural_search_equals_the_plain_one(tiny, sample_facts):
+@pytest.mark.parametrize("layers", [[1], [0, 2]])
+def test_the_natural_search_equals_the_plain_one(tiny, sample_facts, layers):
     facts = build_sentences(tiny, [fact.edit for fact in sample_facts[:3]] + AWKWARD, PREFIXES)
     settings = make_settings({"targets": {"steps": 9, "stop_loss": 15}}).targets
-    found = search_targets(tiny, facts, 1, settings, METRIC)
-    expected = torch.stack([plain_natural_target(tiny, 1, fact, settings, METRIC) for fact in facts])
-    assert ((found.states - expected).norm(dim=1) / expected.norm(dim=1)).max() < 1e-3
+    found = search_targets(tiny, facts, layers, settings, METRICS)
+    expected = torch.stack([plain_natural_shifts(tiny, layers, fact, settings, METRICS) for fact in facts])
+    assert ((found.states - expected).norm(dim=-1) / expected.norm(dim=-1)).max() < 1e-3
     assert 0 < (found.losses < 15).sum() < len(facts)
 
 
@@ -70,7 +72,7 @@ def test_a_group_shares_one_shift_and_moves_no_other_fact(tiny, method):
     grouped = [replace(edit, group=edit.subject) for edit in (AWKWARD[1], AWKWARD[3], AWKWARD[2])]
     apart, together = (
         search_targets(
-            tiny, build_sentences(tiny, edits, PREFIXES), 1, settings, METRIC if method == "default" else None
+            tiny, build_sentences(tiny, edits, PREFIXES), [1], settings, METRICS if method == "default" else None
         )
         for edits in ([replace(edit, group=None) for edit in grouped], grouped)
     )
@@ -92,19 +94,19 @@ def test_rephrasings_join_the_search_and_the_keys(tiny):
     assert all(tiny.tokenizer.decode(sentence.to_site).endswith("Lyon") for sentence in facts[0].contexts)
     settings = make_settings({"method": "memit", "rephrase.count": 3, "targets.steps": 5}).targets
     assert (facts[1].searched, settings.sentences_per_step) == (9, 2)
-    found = search_targets(tiny, facts, 1, settings).states
+    found = search_targets(tiny, facts, [1], settings).states
     torch.testing.assert_close(
         found, torch.stack([plain_target(tiny, 1, fact, settings) for fact in facts]), atol=1e-3, rtol=0
     )
-    keys = KeyReader(tiny, facts, 9).read(1, torch.tensor([1, 1])).keys
+    keys = KeyReader(tiny, facts, 9).read(1).keys
     torch.testing.assert_close(keys[0, 3], plain_reading(tiny, facts[0].contexts[3], 1, 1)[0], atol=1e-4, rtol=1e-4)
 
 
 def test_the_batch_size_changes_no_target(tiny, sample_facts, monkeypatch):
     facts = build_sentences(tiny, [fact.edit for fact in sample_facts[:6]], PREFIXES)
-    together = search_targets(tiny, facts, 1, make_settings({}).targets, METRIC)
+    together = search_targets(tiny, facts, [1], make_settings({}).targets, METRICS)
     monkeypatch.setattr(tiny, "batch_tokens", 1)
-    apart = search_targets(tiny, facts, 1, make_settings({}).targets, METRIC)
+    apart = search_targets(tiny, facts, [1], make_settings({}).targets, METRICS)
     torch.testing.assert_close(apart.states, together.states, atol=1e-3, rtol=0)
 
 
@@ -124,9 +126,11 @@ def test_more_prefixes_extend_fewer(tiny):
 def test_keys_and_states_follow_the_updates_below_them(any_tiny, stacked):
     facts = build_sentences(any_tiny, AWKWARD, PREFIXES)
     reader, lasts = KeyReader(any_tiny, facts, stacked), torch.full([len(facts)], 2)
-    reader.read(0, lasts)
-    with any_tiny.using({0: any_tiny.mlps[0].weight * 2}):
-        keys, states, _ = reader.read(2, lasts)
+    reader.read(0)
+    weight = any_tiny.mlps[0].weight
+    reader.add(Update(torch.eye(len(weight)).to(weight), weight))
+    keys, states = reader.read(2).keys, reader.states(lasts)
+    with any_tiny.using({0: weight * 2}):
         plain = [[plain_reading(any_tiny, sentence, 2, 2) for sentence in fact.contexts] for fact in facts]
     each = torch.stack([torch.stack([key for key, _ in fact]) for fact in plain])
     expected = each[:, :stacked] if stacked > 1 else (each[:, 0] / 2 + each[:, 1:].mean(1) / 2)[:, None]
@@ -163,6 +167,20 @@ def test_the_other_tokens_of_a_prompt_can_be_held_still(tiny, method):
     held, free = moved("held"), moved("free")
     assert held[0] > 0.5 * free[0]
     assert held[1:].sum() < 0.1 * free[1:].sum()
+
+
+@pytest.mark.parametrize("window", ["fixed", "dynamic"])
+def test_each_layer_adds_its_own_shift_whatever_earlier_rounds_spilled(tiny, sample_facts, window):
+    settings = make_settings({"solve.strength": 1e-4, "solve.stacked_keys": 1, "layers": [0, 1, 2], "window": window})
+    editor = RoundEditor(tiny, settings, dict.fromkeys(METRICS, torch.eye(tiny.key_width)), PREFIXES, METRICS)
+    for facts in (sample_facts[:4], sample_facts[4:8]):
+        targets = editor.targets(edits := [fact.edit for fact in facts])
+        editor.commit(solved := editor.solve(edits, targets))
+    assert (targets.states == 0).all(-1).any() == (window == "dynamic")
+    for layer, places in solved.places.items():
+        added = solved.keys[layer][:, 0] @ (editor.weights[layer] - tiny.mlps[layer].weight).T
+        expected = settings.solve.gain * targets.states[places, layer]
+        assert (added.cpu() - expected).norm() <= 0.02 * expected.norm()
 
 
 def test_rome_takes_the_averaged_key_exactly_to_its_target(tiny, sample_facts):

@@ -49,7 +49,7 @@ def spoil(monkeypatch):
     def spoil(factor):
         def spoiled(*arguments):
             targets = find(*arguments)
-            scales = torch.tensor([[factor if edit.subject == bad else 1.0] for edit in arguments[-1]])
+            scales = torch.tensor([[[factor if edit.subject == bad else 1.0]] for edit in arguments[-1]])
             return replace(targets, states=targets.states * scales)
 
         monkeypatch.setattr(rounds, "_find_targets", spoiled)

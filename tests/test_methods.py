@@ -18,17 +18,19 @@ from factwright.statistics.gradients import gradient_moments
 from factwright.statistics.moments import key_moments
 from tests.conftest import load
 
+LAYERS = [2, 3, 4]
+
 
 @pytest.fixture(scope="module")
 def editor_for():
     model = load("openai-community/gpt2")
     text = gather_text(model, CorpusSettings(tokens=4096, guard_tokens=2, perplexity_tokens=2, max_length=16))
-    moments, prefixes = key_moments(model, text["statistics"], [2, 3, 4]), sample_prefixes(model, 5, seed=0)
-    gradients = gradient_moments(model, text["statistics"][:32], [4])
+    moments, prefixes = key_moments(model, text["statistics"], LAYERS), sample_prefixes(model, 5, seed=0)
+    gradients = gradient_moments(model, text["statistics"][:64], LAYERS)
 
     def editor_for(method, **more):
         # One layer is quicker, but PMET's shares and the choice of a window need all three.
-        layers = [2, 3, 4] if method == "pmet" or "window" in METHODS[method] else [4]
+        layers = LAYERS if method == "pmet" or "window" in METHODS[method] else [4]
         values = {"method": method, "layers": layers} | more
         settings = make_settings(values, shape=shape_of(model.network.config))
         return RoundEditor(model, settings, {layer: moments[layer] for layer in settings.layers}, prefixes, gradients)
@@ -80,7 +82,7 @@ def test_hard_facts_take(editor_for):
         ("Isaac Newton lived in", "a small town in the north of Spain"),
         ("法国的首都是", "罗马"),
     ]
-    assert missed(editor_for("default", layers=[2, 3, 4]), hard) == []
+    assert missed(editor_for("default", layers=LAYERS), hard) == []
 
 
 def test_facts_about_one_subject_hold_in_one_round_and_across_rounds_and_the_later_answer_wins(editor_for):

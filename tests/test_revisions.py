@@ -38,12 +38,12 @@ RECORDED = {
     "facts": (4, 5696),
     "reply": (1, 2976),
     "rephrasings": (2, 2210),
-    "text": (2, 223982),
+    "text": (3, 223982),
     "moments": (1, 11.376),
     "gradients": (1, 7.3015),
     "prefixes": (1, 143536),
-    "targets": (2, 13.107),
-    "round": (4, 0.90195),
+    "targets": (3, 8.848),
+    "round": (5, 0.76166),
     "perplexity": (1, 527.14),
     "answers": (1, 0),
     "blame": (2, 0),
@@ -51,7 +51,7 @@ RECORDED = {
     "cases": (2, 139.0),
     "generation": (1, 599.72),
     "chat": (1, 10923),
-    "drift": (1, 0.0011512),
+    "drift": (1, 0.00043081),
 }
 
 
@@ -62,7 +62,7 @@ def test_no_step_has_changed_without_a_new_revision(tiny_folder, sample_facts):
     )
     text = gather_text(model, settings.corpus)
     moments = key_moments(model, text["statistics"], [0, 1])
-    gradients = gradient_moments(model, text["statistics"], [1])
+    gradients = gradient_moments(model, text["statistics"], [0, 1])
     editor = RoundEditor(model, settings, moments, sample_prefixes(model, 5, 0), gradients)
     for edits in ([fact.edit for fact in facts[:4]], [fact.edit for fact in facts[4:]]):
         targets = editor.targets(edits)

@@ -30,8 +30,9 @@ def test_defaults_follow_the_model_and_given_values_win():
         return fit_to_shape(from_command_line(*assignments), shape)
 
     gpt2, llama3 = Shape("gpt2", 12, 768, 3072), Shape("llama", 32, 4096, 14336)
-    assert fitted(gpt2).model_dump_json() == make_settings({}).model_dump_json()
-    assert (fitted(llama3).layers, fitted(llama3).solve.strength) == ((4, 5, 6, 7, 8), 15000)
+    assert fitted(gpt2, "method=memit").model_dump_json() == make_settings({"method": "memit"}).model_dump_json()
+    assert (fitted(llama3).layers, fitted(llama3, "method=memit").solve.strength) == ((4, 5, 6, 7, 8), 15000)
+    assert (fitted(gpt2).layers, fitted(gpt2).solve.strength) == ((1, 2, 3, 4, 5, 6), 1000)
     assert (fitted(llama3, "method=rome").layers, fitted(gpt2, "method=rome").layers) == ((5,), (4,))
     assert fitted(llama3).targets == fitted(gpt2).targets
     published = fitted(llama3, "targets.schedule=reference", "solve.strength=2000")
@@ -40,7 +41,7 @@ def test_defaults_follow_the_model_and_given_values_win():
     assert (tailored.layers, tailored.solve.strength) == ((2, 3, 4), 6000)
     more = fitted(gpt2, "method=tailoredke", "rephrase.count=20").solve
     assert (more.stacked_keys, more.strength) == (26, 14000)
-    assert fitted(Shape("phi", 24, 768, 6144)).solve.strength == 4000
+    assert fitted(Shape("phi", 24, 768, 6144), "method=memit").solve.strength == 4000
 
 
 def test_values_are_read_by_their_settings_type():

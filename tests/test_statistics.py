@@ -15,8 +15,10 @@ from factwright.errors import InputError
 from factwright.settings.schema import CorpusSettings
 from factwright.statistics.corpus import gather_text
 from factwright.statistics.documents import read_documents
+from factwright.statistics.entries import moments_of, stored_moments, stored_text, text_of
 from factwright.statistics.gradients import gradient_moments
 from factwright.statistics.moments import key_moments
+from factwright.store import Builder
 
 DOCUMENTS = [f"Document {number} tells of a city in a country far from here." for number in range(200)]
 
@@ -60,6 +62,7 @@ def test_gradient_moments_equal_those_of_each_document_in_turn(any_tiny):
 def test_the_three_texts_keep_their_budgets_and_share_nothing(tiny, corpus, source):
     source = corpus if source == "file" else source
     text = gather(tiny, source)
+    assert text.pop("names", []) == []
     assert {part: sum(map(len, text[part])) for part in text} == {"perplexity": 70, "guard": 50, "statistics": 300}
     documents = list(chain(*text.values()))
     assert max(map(len, documents)) == 16
@@ -67,6 +70,22 @@ def test_the_three_texts_keep_their_budgets_and_share_nothing(tiny, corpus, sour
     assert len(set(whole)) == len(whole)
     larger = gather(tiny, source, tokens=600)
     assert (larger["perplexity"], larger["guard"]) == (text["perplexity"], text["guard"])
+
+
+def test_names_come_from_no_held_out_document_and_take_half_of_the_moment(tiny, tmp_path):
+    lines = [f"So Ann Lee{number} met É{number}. Then they left" for number in range(200)]
+    pl.DataFrame({"text": lines}).write_parquet(tmp_path / "named.parquet")
+    settings = CorpusSettings(source=str(tmp_path / "named.parquet"), guard_tokens=50, perplexity_tokens=70, tokens=300)
+    text = stored_text(Builder(), tiny, settings)
+    first = lines.index(tiny.tokenizer.decode(text_of(text, "statistics")[0]))
+    assert tiny.tokenizer.batch_decode(text_of(text, "names")[:3]) == [
+        f"Ann Lee{first}",
+        f"É{first}",
+        f"Ann Lee{first + 1}",
+    ]
+    halves = [key_moments(tiny, text_of(text, part), [1])[1] for part in ("statistics", "names")]
+    for named, expected in ((True, sum(halves) / 2), (False, halves[0])):
+        torch.testing.assert_close(moments_of(stored_moments(Builder(), tiny, text, settings, [1], named))[1], expected)
 
 
 def test_held_out_documents_never_reach_the_statistics(tiny, corpus, tmp_path):

@@ -77,7 +77,8 @@ class Editor:
             check_questions(model, self.settings.guard)
             corpus, builder = self.settings.corpus, Builder()
             text = stored_text(builder, model, corpus)
-            self._moments = moments_of(stored_moments(builder, model, text, corpus, self.settings.layers))
+            named = self.settings.solve.names
+            self._moments = moments_of(stored_moments(builder, model, text, corpus, self.settings.layers, named))
             self._gradients = moments_of(stored_gradients(builder, model, text, corpus, shaped_layers(self.settings)))
             self._prefixes = prefixes_for(model, self.settings)
             self._watch = PerplexityWatch(model, text_of(text, "guard")) if self.settings.guard.enabled else None

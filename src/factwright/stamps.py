@@ -50,8 +50,8 @@ def _write_stamps(settings: Settings) -> None:
     )
     sources = model.name, corpus.source, corpus.heldout, corpus.moments
     # Imported statistics are of the method's own layers, and computed ones of every method's.
-    one_layer = corpus.moments and settings.method in ONE_LAYER_METHODS
-    stamp("statistics", ["text", "moments", "gradients"], *sources, commit=model.revision, one_layer=one_layer)
+    layers = corpus.moments and (settings.method in ONE_LAYER_METHODS, settings.targets.shifts)
+    stamp("statistics", ["text", "moments", "gradients"], *sources, commit=model.revision, layers=layers)
     stamp(
         "rounds",
         ["prefixes", "targets", "round", "perplexity", "answers", "blame"],

@@ -23,7 +23,7 @@ def blame(
     An update has one rank for each fact, so any of them can be tried without solving again.
     """
     groups = torch.repeat_interleave(torch.tensor(sizes))
-    if not (finite := targets.states.isfinite().all(1)).all():
+    if not (finite := targets.states.flatten(1).isfinite().all(1)).all():
         return sorted(set(groups[~finite].tolist()))
     if not all(factor.isfinite().all() for update in solved.updates.values() for factor in vars(update).values()):
         return []

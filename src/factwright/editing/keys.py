@@ -8,24 +8,20 @@ from torch import Tensor
 
 from factwright.editing.sentences import FactSentences
 from factwright.model.language_model import LanguageModel
-from factwright.model.passes import Part, keys_at, outputs_at, states_after
+from factwright.model.passes import Part, outputs_at
 from factwright.model.tree import TokenTree, in_groups
+from factwright.solvers.least_squares import Update
 
 
 class Reading(NamedTuple):
     keys: Tensor
     """[facts, stacked, key]"""
-    states: Tensor
-    """Each bare prompt's output at its target layer, as [facts, state]."""
     others: Tensor
     """The keys of the other tokens in the bare prompts and their answers, as [tokens, key], if they were asked for."""
 
 
 class KeyReader:
-    """Climbs the model with a round's sentences, cut at their subjects unless the `others` are wanted.
-
-    It keeps the states that enter the layer being solved: that layer's update cannot change them.
-    """
+    """Climbs the model once with a round's sentences, cut at their subjects unless the `others` are wanted."""
 
     def __init__(
         self, model: LanguageModel, facts: Sequence[FactSentences], stacked: int, others: bool = False
@@ -35,18 +31,23 @@ class KeyReader:
         def tokens(fact: FactSentences) -> int:
             return len(fact.contexts[0].to_site) * count
 
-        self.groups = [
+        self._groups = [
             _Group(model, group, count, stacked == 1, others) for group in in_groups(facts, tokens, model.batch_tokens)
         ]
 
-    def read(self, layer: int, target_layers: Tensor, part: Part = "block") -> Reading:
-        """Call it for each layer in turn, lowest first, with the updates so far in the model.
+    def read(self, layer: int) -> Reading:
+        """Call it for each layer in turn, lowest first."""
+        return Reading(*map(torch.cat, zip(*(group.read(layer) for group in self._groups), strict=True)))
 
-        No target layer [facts] may be below `layer`.
-        """
-        shares = target_layers.split([len(group.sites) for group in self.groups])
-        readings = [group.read(layer, share, part) for group, share in zip(self.groups, shares, strict=True)]
-        return Reading(*map(torch.cat, zip(*readings, strict=True)))
+    def states(self, layers: Tensor, part: Part = "block") -> Tensor:
+        """Each bare prompt's output [facts, state] at its own of `layers` [facts], none below the one last read."""
+        shares = layers.split([len(group.sites) for group in self._groups])
+        return torch.cat([group.states(share, part) for group, share in zip(self._groups, shares, strict=True)])
+
+    def add(self, update: Update) -> None:
+        """Go on as if the layer last read had this update."""
+        for group in self._groups:
+            group.add(update)
 
 
 class _Group:
@@ -64,20 +65,30 @@ class _Group:
         self.bare_count = int(self.sites[:, 0].max()) + 1
         self.batch = tree.batch(model.device)
         self.bare_batch = tree.batch(model.device, torch.arange(self.bare_count))
-        self.start = 0
-        self.states: Tensor | None = None
+        self.layer = -1
+        self.outputs: dict[Part, Tensor] = {}
 
     @torch.no_grad()
-    def read(self, layer: int, target_layers: Tensor, part: Part) -> Reading:
-        if layer > self.start:
-            self.states = states_after(self.model, self.batch, layer - 1, self.start, self.states)
-            self.start = layer
-        every = keys_at(self.model, self.batch, [layer], layer, self.states)[layer]
-        keys = every[self.sites]
+    def read(self, layer: int) -> Reading:
+        self.outputs = outputs_at(self.model, self.batch, [layer], self.layer + 1, self.outputs.get("block"))[layer]
+        self.layer, keys = layer, self.outputs["key"][self.sites]
         if self.averaged and keys.shape[1] > 1:
             keys = (keys[:, :1] + keys[:, 1:].mean(1, keepdim=True)) / 2
-        bare = None if self.states is None else self.states[: self.bare_count]
-        layers, places = target_layers.unique(return_inverse=True)
-        outputs = outputs_at(self.model, self.bare_batch, layers.tolist(), layer, bare)
-        states = torch.stack([parts[part] for parts in outputs.values()])[places, self.sites[:, 0]]
-        return Reading(keys, states, every[self.others])
+        return Reading(keys, self.outputs["key"][self.others])
+
+    @torch.no_grad()
+    def states(self, layers: Tensor, part: Part) -> Tensor:
+        wanted, places = layers.unique(return_inverse=True)
+        found = {self.layer: self.outputs}
+        if above := [layer for layer in wanted.tolist() if layer > self.layer]:
+            entering = self.outputs["block"][: self.bare_count]
+            found |= outputs_at(self.model, self.bare_batch, above, self.layer + 1, entering)
+        return torch.stack([found[layer][part][: self.bare_count] for layer in wanted.tolist()])[
+            places, self.sites[:, 0]
+        ]
+
+    def add(self, update: Update) -> None:
+        self.outputs = {
+            "block": self.outputs["block"]
+            + torch.linalg.multi_dot([self.outputs["key"], update.inputs.T, update.outputs])
+        }

@@ -4,11 +4,14 @@ A shift δ is added to a block's output h at the subject's last token, and the l
 
     mean NLL of the answer + kl_weight · KL(now ‖ before) after the bare subject + decay · ‖δ‖ / ‖h‖².
 
-For ROME, h is the MLP's output. PMET shifts attention's output beside it. δ cannot reach lower layers or earlier
-tokens, so those run once; a step runs only the later tokens, packed together, through the upper layers.
+For ROME, h is the MLP's output. PMET shifts attention's output beside it, and `default` shifts several layers at once.
+δ cannot reach lower layers or earlier tokens, so those run once; a step runs only the later tokens, packed together,
+through the upper layers.
 """
 
 from collections.abc import Sequence
+from contextlib import ExitStack
+from itertools import product
 
 import torch
 from torch import Tensor
@@ -34,9 +37,9 @@ class Objective:
 
     @torch.no_grad()
     def __init__(
-        self, model: LanguageModel, facts: Sequence[FactSentences], layer: int, settings: TargetSettings
+        self, model: LanguageModel, facts: Sequence[FactSentences], layers: Sequence[int], settings: TargetSettings
     ) -> None:
-        self.model, self.layer, self.settings = model, layer, settings
+        self.model, self.layers, self.settings = model, layers, settings
         self.count = min(
             facts[0].searched, settings.sentences or facts[0].searched, settings.steps * settings.sentences_per_step
         )
@@ -48,15 +51,22 @@ class Objective:
             forks=[(sentence.site, index // self.stride) for index, sentence in enumerate(self.sentences)],
         )
         paths = list(zip(tree.paths, self.sentences, strict=True))
-        bare_sites = [path[s.site] for path, s in paths[:: self.stride]]
-        self.parts = _SHIFTED_PARTS[settings.site]
-        whole = tree.batch(model.device)
-        below = states_after(model, whole, layer - 1) if layer else None
-        outputs = outputs_at(model, whole, [layer], layer, below)[layer]
-        self.unshifted = torch.stack([outputs[part][bare_sites] for part in self.parts], 1)  # [facts, parts, state]
-        self.scale = outputs["block"][bare_sites].square().mean(1).sqrt()[:, None, None]
+        parts, first, whole = _SHIFTED_PARTS[settings.site], layers[0], tree.batch(model.device)
+        self.shifted = list(product(layers, parts))
+        below = states_after(model, whole, first - 1) if first else None
+        outputs = outputs_at(model, whole, [first], first, below)
+        entering = outputs[first]["block"]
         # An MLP's output is added straight to its block's, so only a shift of attention's needs the block rerun.
-        self.start, self.states = (layer, below) if "attention" in self.parts else (layer + 1, outputs["block"])
+        self.start, self.states = (first, below) if "attention" in parts else (first + 1, entering)
+        sites = {first: [path[s.site] for path, s in paths[:: self.stride]]}
+        if above := layers[1:]:
+            bare = torch.tensor(sorted({node for path, s in paths[:: self.stride] for node in path[: s.site + 1]}))
+            outputs |= outputs_at(model, tree.batch(model.device, bare), above, first + 1, entering[bare])
+            sites |= dict.fromkeys(above, torch.searchsorted(bare, torch.tensor(sites[first])).tolist())
+        self.unshifted = torch.stack([outputs[layer][part][sites[layer]] for layer, part in self.shifted], 1)
+        """[facts, shifted, state]"""
+        blocks = torch.stack([outputs[layer]["block"][sites[layer]] for layer, _ in self.shifted], 1)
+        self.scale = blocks.square().mean(-1, keepdim=True).sqrt()
         earlier = torch.tensor(sorted({node for path, s in paths for node in path[: s.site]}))
         memory: Memory = {}
         batch = tree.batch(model.device, earlier, record=memory)
@@ -65,7 +75,7 @@ class Objective:
         self.before: Tensor | None = None
 
     def losses(self, step: int, facts: Tensor, shifts: Tensor) -> Tensor:
-        """The loss of each of `facts` [active] under its shifts [active, parts, state]. Step 0 must have all, at 0."""
+        """The loss of each of `facts` [active] under its shifts [active, shifted, state]. Step 0 has all, at 0."""
         device, settings = self.model.device, self.settings
         each = min(settings.sentences_per_step, self.count)
         chosen = sorted((step * each + offset) % self.count for offset in range(each))
@@ -107,11 +117,14 @@ class Objective:
         return loss + settings.kl_weight * (now.exp() * (now - self.before[facts])).sum(1)
 
     def _logits(self, nodes: Tensor, added: Tensor, reads: Tensor) -> Tensor:
-        """With `added` [nodes, parts, state] in the outputs of the edited block."""
+        """With `added` [nodes, shifted, state] in the outputs of the edited blocks."""
         batch, states = self.tree.batch(self.model.device, nodes, self.past), self._entering(nodes)
-        if states is not None and self.start > self.layer:
-            return logits_at(self.model, batch, reads, self.start, states + added.squeeze(1))
-        with shifted(self.model, self.layer, dict(zip(self.parts, added.unbind(1), strict=True))):
+        with ExitStack() as hooks:
+            for (layer, part), shift in zip(self.shifted, added.unbind(1), strict=True):
+                if states is not None and layer < self.start:
+                    states = states + shift
+                else:
+                    hooks.enter_context(shifted(self.model, layer, {part: shift}))
             return logits_at(self.model, batch, reads, self.start, states)
 
     def _entering(self, nodes: Tensor) -> Tensor | None:

@@ -8,6 +8,7 @@ from operator import itemgetter
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from factwright.editing.keys import KeyReader
 from factwright.editing.sentences import build_sentences
@@ -16,6 +17,7 @@ from factwright.editing.targets import Targets, search_targets
 from factwright.editing.windows import choose_windows
 from factwright.facts.record import Edit, Fact
 from factwright.model.language_model import LanguageModel, Weights
+from factwright.model.memory import within_memory
 from factwright.model.passes import Part
 from factwright.settings.schema import Settings
 from factwright.solvers.drop import Drop
@@ -53,7 +55,8 @@ class RoundEditor:
         """`moments` are C and `gradients` G, by layer. Only the natural optimiser needs G."""
         self.model, self.settings, self.prefixes = model, settings, prefixes
         self.layers = sorted(moments)
-        self.weights: Weights = model.base_weights(self.layers)
+        self._base = model.base_weights(self.layers)
+        self.weights: Weights = self._base
         if model.device.type == "cuda":  # Each solve copies a moment to the GPU, six times faster from pinned memory.
             moments = {layer: moment.pin_memory() for layer, moment in moments.items()}
         self.solvers = {layer: LayerSolver(moments[layer], settings.solve, settings.fusion) for layer in self.layers}
@@ -77,36 +80,49 @@ class RoundEditor:
         return fixed if targets.windows is None else targets.windows
 
     def solve(self, edits: Sequence[Edit], targets: Targets, forgotten: Mapping[int, Tensor] | None = None) -> Round:
-        """Lowest layer first, for the facts whose windows hold it, each with its share of what h still lacks.
+        """Lowest layer first, for the facts whose windows hold it.
 
         The round's other facts ask that the layer leave their keys' outputs as they are.
         """
-        settings, layers = self.settings.solve, torch.tensor(self.layers)
-        part: Part = "block" if self.settings.targets.site == "block" else "mlp"
-        sentences = build_sentences(
-            self.model, edits, self.prefixes, self.settings.rephrase.count, self.settings.contexts.chat
-        )
-        reader = KeyReader(self.model, sentences, settings.stacked_keys, settings.other_tokens == "held")
-        firsts, lasts = self.windows(targets).T
-        weights = dict(self.weights)
-        updates, keys, places, drops, forgotten = {}, {}, {}, {}, forgotten or {}
-        for layer in self.layers:
-            with self.model.using(weights):
-                every_key, states, others = reader.read(layer, lasts.clamp_min(layer), part)
-                if settings.solver == "equality" and part == "mlp":
-                    # The constraint W k = v is on the averaged key, so W k is that key's, not the bare prompt's.
-                    states[lasts == layer] = self.model.mlps[layer].output(every_key[lasts == layer].mean(1))
+        return within_memory(lambda _: self._solve(edits, targets, forgotten or {}))(self.model)
+
+    def _solve(self, edits: Sequence[Edit], targets: Targets, forgotten: Mapping[int, Tensor]) -> Round:
+        settings = self.settings
+        sentences = build_sentences(self.model, edits, self.prefixes, settings.rephrase.count, settings.contexts.chat)
+        reader = KeyReader(self.model, sentences, settings.solve.stacked_keys, settings.solve.other_tokens == "held")
+        (firsts, lasts), wanted = self.windows(targets).T, targets.states.to(self.model.device)
+        updates, keys, places, drops = {}, {}, {}, {}
+        for index, layer in enumerate(self.layers):
+            with self.model.using(self.weights):
+                every_key, others = reader.read(layer)
+                if settings.targets.shifts == "last":
+                    shares = self._share(reader, layer, every_key, wanted, lasts)
+                else:
+                    shares = settings.solve.gain * wanted[:, index]
+            if settings.targets.shifts == "every" and settings.targets.model == "unedited":
+                # The layer is to add δ in all, so what earlier rounds' updates spill on these keys is taken back.
+                mean = every_key.mean(1)
+                shares -= mean @ self.weights[layer].to(mean).T - mean @ self._base[layer].to(mean).T
             inside = (firsts <= layer) & (layer <= lasts)
-            left = ((layer <= layers) & (layers <= lasts[:, None])).sum(1, keepdim=True).clamp_min(1).to(states)
-            shares = (targets.states.to(states) - states) / (left.sqrt() if settings.spread == "root" else left)
             shares[~inside] = 0
             update, drop = self.solvers[layer].solve(every_key, shares, forgotten.get(layer), others)
             places[layer] = inside.nonzero()[:, 0]
             keys[layer], updates[layer] = every_key[inside], Update(update.outputs[inside], update.inputs[inside])
-            weights[layer] = updates[layer].added_to(weights[layer])
+            reader.add(updates[layer])
             if drop:
                 drops[layer] = drop
         return Round(updates, keys, places, forgotten, drops)
+
+    def _share(self, reader: KeyReader, layer: int, keys: Tensor, targets: Tensor, lasts: Tensor) -> Tensor:
+        """The layer's part of what h still lacks."""
+        settings, layers = self.settings.solve, torch.tensor(self.layers)
+        part: Part = "block" if self.settings.targets.site == "block" else "mlp"
+        states = reader.states(lasts.clamp_min(layer), part)
+        if settings.solver == "equality" and part == "mlp":
+            # The constraint W k = v is on the averaged key, so W k is that key's, not the bare prompt's.
+            states[lasts == layer] = self.model.mlps[layer].output(keys[lasts == layer].mean(1))
+        left = ((layer <= layers) & (layers <= lasts[:, None])).sum(1, keepdim=True).clamp_min(1).to(states)
+        return (targets - states) / (left.sqrt() if settings.spread == "root" else left)
 
     def weights_after(self, solved: Round) -> Weights:
         """What would be measured and exported if the round were committed."""
@@ -114,8 +130,9 @@ class RoundEditor:
 
     def finished(self, weights: Weights | None = None) -> Weights:
         """The same of these sums, or of the rounds so far."""
-        base, weights = self.model.base_weights(self.layers), weights or self.weights
-        return {layer: self.restraint.finish(base[layer], weight) for layer, weight in weights.items()}
+        return {
+            layer: self.restraint.finish(base, (weights or self.weights)[layer]) for layer, base in self._base.items()
+        }
 
     def commit(self, solved: Round) -> None:
         self.weights = self._added(solved)
@@ -130,7 +147,9 @@ def shaped_layers(settings: Settings) -> Sequence[int]:
     """The layers whose G the search needs."""
     if settings.targets.optimiser == "adam":
         return ()
-    return settings.layers if settings.window == "dynamic" else settings.layers[-1:]
+    return (
+        settings.layers if settings.window == "dynamic" or settings.targets.shifts == "every" else settings.layers[-1:]
+    )
 
 
 def _find_targets(
@@ -142,23 +161,20 @@ def _find_targets(
     metrics: Mapping[int, Tensor],
     edits: Sequence[Edit],
 ) -> Targets:
-    """Facts whose windows end in the same layer are searched together."""
+    """Facts for which the same layers are shifted are searched together."""
     sentences = build_sentences(model, edits, prefixes, settings.rephrase.count, settings.contexts.chat)
     with model.using(weights):
         if settings.window == "fixed":
-            return search_targets(model, sentences, layers[-1], settings.targets, metrics.get(layers[-1]))
-        windows = choose_windows(model, edits, layers)
-        lasts, order = windows[:, 1].sort(stable=True)
-        found = [
-            search_targets(
-                model,
-                [sentences[index] for index in order[lasts == layer]],
-                layer,
-                settings.targets,
-                metrics.get(layer),
-            )
-            for layer in lasts.unique().tolist()
-        ]
+            return search_targets(model, sentences, layers, settings.targets, metrics)
+        windows, every = choose_windows(model, edits, layers), settings.targets.shifts == "every"
+        together: dict[tuple[int, int], list[int]] = {}
+        for index, (first, last) in enumerate(windows.tolist()):
+            together.setdefault((layers.index(first if every else last), layers.index(last) + 1), []).append(index)
+        found = []
+        for (start, end), some in together.items():
+            part = search_targets(model, [sentences[n] for n in some], layers[start:end], settings.targets, metrics)
+            found.append(replace(part, states=pad(part.states, (0, 0, start, len(layers) - end))) if every else part)
+    order = torch.tensor([index for some in together.values() for index in some])
     return replace(Targets.joined(found).select(order.argsort()), windows=windows)
 
 

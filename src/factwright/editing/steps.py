@@ -1,4 +1,6 @@
-"""How the target search moves each fact's shift [facts, parts, state], and when a fact has finished."""
+"""How the target search moves each fact's shift [facts, shifted, state], and when a fact has finished."""
+
+from collections.abc import Mapping
 
 import torch
 from torch import Tensor
@@ -11,7 +13,7 @@ from factwright.settings.schema import TargetSettings
 _EASY_STEPS = 6
 _ROOM_POWER, _SLOWING_POWER = 0.5, 0.75
 # A step reads one sentence, so an earlier one's loss still counts, by this share of what it did a step before.
-_MEMORY = 0.4
+_MEMORY = 0.25
 
 
 class Optimiser:
@@ -21,8 +23,9 @@ class Optimiser:
         states, self.settings = objective.unshifted, settings
         self._sizes = torch.tensor(sizes, device=states.device)
         self._owners = torch.repeat_interleave(self._sizes, output_size=len(states))
-        self._longest = settings.clamp * self._shared(states.norm(dim=-1, keepdim=True))
-        self._rates = settings.rate * torch.ones_like(states)
+        layers = len(objective.layers)  # They share the clamp and the rate.
+        self._longest = settings.clamp / layers * self._shared(states.norm(dim=-1, keepdim=True))
+        self._rates = torch.full_like(states, settings.rate / layers)
         if settings.rate_unit == "state":
             self._rates *= self._shared(objective.scale)
 
@@ -58,10 +61,12 @@ class Adam(Optimiser):
 class Natural(Optimiser):
     """Steps along metric · gradient, with momentum, of a length that shrinks once the answer is likely."""
 
-    def __init__(self, objective: Objective, sizes: list[int], settings: TargetSettings, metric: Tensor) -> None:
+    def __init__(
+        self, objective: Objective, sizes: list[int], settings: TargetSettings, metrics: Mapping[int, Tensor]
+    ) -> None:
         super().__init__(objective, sizes, settings)
-        self._metric = metric.to(self._rates)
-        self._lengths = self._rates * (len(metric) * self._sizes[self._owners, None, None]).sqrt()
+        self._metrics = [metrics[layer].to(self._rates) for layer, _ in objective.shifted]
+        self._lengths = self._rates * (self._rates.shape[-1] * self._sizes[self._owners, None, None]).sqrt()
         self._velocity, self._recent = torch.zeros_like(self._rates), self._rates.new_zeros(len(self._rates))
 
     def unfinished(self, losses: Tensor) -> Tensor:
@@ -70,7 +75,8 @@ class Natural(Optimiser):
 
     def moved(self, number: int, shifts: Tensor, gradients: Tensor, losses: Tensor) -> Tensor:
         late = max((number + 1) / _EASY_STEPS, 1)
-        downhill = -normalize(gradients @ self._metric, dim=-1) * losses.clamp(0, 1).sqrt()[:, None, None]
+        turned = torch.stack(list(map(torch.matmul, gradients.unbind(1), self._metrics)), 1)
+        downhill = -normalize(turned, dim=-1) * losses.clamp(0, 1).sqrt()[:, None, None]
         self._velocity.mul_(self.settings.momentum).add_(self._lengths / late**_SLOWING_POWER * self._shared(downhill))
         return self._clamped(shifts + self._velocity, late**_ROOM_POWER)
 

@@ -1,6 +1,6 @@
 """The target search: for each fact, the state at its subject that makes the model give the answer."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -19,7 +19,7 @@ from factwright.settings.schema import TargetSettings
 @dataclass(frozen=True)
 class Targets:
     states: Tensor
-    """h + δ, as [facts, state]."""
+    """h + δ, as [facts, state]; or where every layer is shifted, each one's δ, as [facts, layers, state]."""
     losses: Tensor
     """Each fact's loss when it was last measured, as [facts]."""
     windows: Tensor | None = None
@@ -40,11 +40,12 @@ class Targets:
 def search_targets(
     model: LanguageModel,
     facts: Sequence[FactSentences],
-    layer: int,
+    layers: Sequence[int],
     settings: TargetSettings,
-    metric: Tensor | None = None,
+    metrics: Mapping[int, Tensor] | None = None,
 ) -> Targets:
-    """`metric` [state, state] is the layer's, for the natural optimiser."""
+    """`layers` are those to be edited, and `metrics` [state, state] theirs, for the natural optimiser."""
+    layers = layers if settings.shifts == "every" else layers[-1:]
     sharing: dict[object, list[int]] = {}
     for index, fact in enumerate(facts):
         sharing.setdefault(fact.group or index, []).append(index)
@@ -57,11 +58,9 @@ def search_targets(
     found = []
     with progress("Searching targets", len(facts), "facts") as bar, model.quick_products():
         for some in in_groups(sharing.values(), tokens_per_step, model.batch_tokens):
-            objective = Objective(model, [facts[index] for group in some for index in group], layer, settings)
+            objective = Objective(model, [facts[index] for group in some for index in group], layers, settings)
             sizes = list(map(len, some))
-            optimiser = (
-                Adam(objective, sizes, settings) if metric is None else Natural(objective, sizes, settings, metric)
-            )
+            optimiser = Natural(objective, sizes, settings, metrics) if metrics else Adam(objective, sizes, settings)
             found.append(_descend(objective, optimiser))
             bar.update(sum(sizes))
     order = torch.tensor([index for group in sharing.values() for index in group])
@@ -83,4 +82,6 @@ def _descend(objective: Objective, optimiser: Optimiser) -> Targets:
         shifts[active] = optimiser.moved(number, shifts, gradients, losses)[active]
         if not len(active := active[unfinished[active]]):
             break
-    return Targets((states + shifts)[:, 0].contiguous().cpu(), losses.cpu())
+    every = optimiser.settings.shifts == "every"
+    found = shifts.unflatten(1, (len(objective.layers), -1))[:, :, 0] if every else (states + shifts)[:, 0]
+    return Targets(found.contiguous().cpu(), losses.cpu())

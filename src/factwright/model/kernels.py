@@ -49,8 +49,13 @@ class BlockedHead(nn.Module):
         self.head = head
 
     def forward(self, states: Tensor) -> Tensor:
-        blocks = self.head.weight.split(_HEAD_ROWS)
-        logits = torch.cat([nn.functional.linear(states, block) for block in blocks], -1)
+        blocks, rows = self.head.weight.split(_HEAD_ROWS), states.flatten(0, -2)
+        if states.requires_grad or len(rows) <= _FEW_TOKENS:
+            logits = torch.cat([nn.functional.linear(states, block) for block in blocks], -1)
+        else:  # Each product goes straight to its place in what may be hundreds of megabytes.
+            logits = states.new_empty(*states.shape[:-1], len(self.head.weight))
+            for block, place in zip(blocks, logits.flatten(0, -2).split(_HEAD_ROWS, 1), strict=True):
+                torch.mm(rows, block.T, out=place)
         return logits if self.head.bias is None else logits + self.head.bias
 
 

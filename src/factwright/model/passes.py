@@ -31,16 +31,18 @@ class _Skipped(nn.Module):
         return self.states.to(embedded.dtype)
 
 
-Part = Literal["attention", "mlp", "block"]
+Part = Literal["attention", "key", "mlp", "block"]
 
 
 def outputs_at(
     model: LanguageModel, batch: Batch, layers: Sequence[int], start: int = 0, states: Tensor | None = None
 ) -> dict[int, dict[Part, Tensor]]:
-    """The outputs of these blocks and of their two parts: [tokens, state] each."""
+    """The outputs [tokens, state] of these blocks and of their two parts, and the keys [tokens, key]."""
     found: dict[int, dict[Part, Tensor]] = {layer: {} for layer in layers}
 
-    def keep(layer: int, part: Part, _module: nn.Module, _inputs: Any, output: Any) -> None:
+    def keep(layer: int, part: Part, _module: nn.Module, inputs: Any, output: Any) -> None:
+        if part == "mlp":
+            found[layer]["key"] = inputs[0][0].to(model.device, torch.float32)
         found[layer][part] = (output[0] if part == "attention" else output).squeeze(0).to(model.device, torch.float32)
         if part == "block" and layer == max(layers):
             raise _Finished

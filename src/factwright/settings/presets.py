@@ -22,7 +22,7 @@ _WINDOW: Values = {"window": "dynamic"}
 METHODS: dict[str, Values] = {
     "default": {
         "solve.preserve": "history",
-        "solve.stacked_keys": 3,
+        "solve.stacked_keys": 2,
         "solve.other_tokens": "held",
         "contexts.chat": True,
         "targets.subjects": "together",
@@ -48,16 +48,20 @@ ONE_LAYER_METHODS = ("rome",)
 # The declared defaults are the `fast` schedule's, for the published methods. This is `default`'s.
 NATURAL_SCHEDULE: Values = {
     "targets.optimiser": "natural",
+    "targets.shifts": "every",
     "targets.steps": 24,
-    "targets.stop_loss": 1,
-    "targets.sentences": 3,
-    "targets.rate": 0.35,
+    "targets.stop_loss": 1.5,
+    "targets.sentences": 2,
+    "targets.rate": 0.5,
     "targets.kl_weight": 0,
     "targets.decay": 0,
     "solve.ridge": 0.05,
+    "solve.names": True,
 }
 # Few facts finish in fewer natural steps, so these must read every sentence.
 NATURAL_REACH = 4
+# Natural shifts do less damage, and so λ is this share of the published methods'.
+_NATURAL_STRENGTH = 0.5
 REFERENCE_SCHEDULE: Values = {
     "targets.model": "edited",
     "targets.steps": 19,
@@ -100,10 +104,13 @@ PUBLISHED: dict[Shape, _Published] = {
 }
 
 
-def default_layers(shape: Shape) -> list[int]:
-    """Every method's layers are these, or among them."""
+def default_layers(shape: Shape, natural: bool = False) -> list[int]:
+    """Those of the published methods, or of `default` with its natural schedule."""
     if known := PUBLISHED.get(shape):
         return list(known.layers)
+    if natural:  # Each layer adds room for facts, and a solve to each round.
+        first, last = shape.depth // 12, min(shape.depth // 2, shape.depth - 2)
+        return sorted({first + round(step * (last - first) / 5) for step in range(6)})
     last = shape.depth // 3  # A subject's attributes are recalled about a third of the way up.
     return list(range(max(last - 2, 0), last + 1))
 
@@ -113,17 +120,18 @@ def shape_defaults(shape: Shape, method: str, schedule: str, every_key: int) -> 
 
     `every_key` is the number of a fact's sentences if each has a key of its own, and else 0.
     """
-    known, layers = PUBLISHED.get(shape), default_layers(shape)
+    natural = method == "default" and schedule != "reference"
+    known, layers = PUBLISHED.get(shape), default_layers(shape, natural)
     if method in ONE_LAYER_METHODS:
         layers = [known.rome_layer if known else layers[-1]]
     # A fact's many keys outweigh the corpus far more than their average does. On gpt2 eleven need three times the λ.
-    times = max(-(-every_key // 4), 1)
+    times = max(-(-every_key // 4), 1) * (_NATURAL_STRENGTH if natural else 1)
     if known:
-        return {"layers": layers, "solve.strength": times * known.strength} | (
+        return {"layers": layers, "solve.strength": round(times * known.strength)} | (
             known.reference if schedule == "reference" else {}
         )
     # A key's weight against the corpus, kᵀ(λC)⁻¹k, grows as width / λ; gpt2's 2000 at 3072 sets the ratio.
-    scaled: Values = {"layers": layers, "solve.strength": times * round(2000 * shape.key_width / 3072)}
+    scaled: Values = {"layers": layers, "solve.strength": round(times * round(2000 * shape.key_width / 3072))}
     # PMET's clamp is a share of the MLP's output. On gpt2 the published 0.75 of that writes a third of the answers.
     return scaled | ({"targets.clamp": 2} if method == "pmet" else {})
 

@@ -64,8 +64,8 @@ class CorpusSettings(Section):
     """A folder of MEMIT's or EasyEdit's `.npz` statistics, to use in place of computing them."""
     tokens: Annotated[Count, Field(le=100_000_000)] | None = None
     """Tokens in the key statistics; if unset, five times the key width from `self` and else ten."""
-    gradient_tokens: Annotated[Count, Field(ge=64, le=10_000_000)] = 2048
-    """How many of those are in G, the statistics of gradients that the natural optimiser uses."""
+    gradient_tokens: Annotated[Count, Field(ge=64, le=10_000_000)] | None = None
+    """How many of those are in G, the natural optimiser's statistics; if unset, a quarter, up to ten model widths."""
     guard_tokens: Annotated[Count, Field(ge=2, le=10_000_000)] = 1024
     """Tokens that the guard reads after each round."""
     perplexity_tokens: Annotated[Count, Field(ge=2, le=10_000_000)] = 4096
@@ -119,6 +119,8 @@ class TargetSettings(Section):
     """Search on the base model, or on the model as the earlier rounds left it."""
     optimiser: Literal["adam", "natural"] = "adam"
     """`natural` steers clear of what ordinary text depends on. `default` takes it, with its own steps and rate."""
+    shifts: Literal["last", "every"] = "last"
+    """Shift the last edited layer's state, or, as `default` does, find a shift for each layer to write."""
     steps: Annotated[Count, Field(le=1000)] = 12
     """The most steps for a fact."""
     sentences: Count | None = None
@@ -131,7 +133,7 @@ class TargetSettings(Section):
     """`state` multiplies the rate by the root mean square of the fact's hidden state."""
     momentum: Annotated[Weight, Field(lt=1)] = 0.4
     """The share of a natural step that carries into the next."""
-    damping: Positive = 0.1
+    damping: Positive = 0.03
     """What is added to G's diagonal, whose mean is 1. Higher learns a little more, and does more damage."""
     subjects: Literal["apart", "together"] = "apart"
     """`together`, as in `default`, finds one shift for all the facts about a subject, earlier rounds' included."""
@@ -154,6 +156,10 @@ class SolveSettings(Section):
     """m, the sentences whose keys are stacked for each fact; 1 gives MEMIT's averaged key, and `all` each its own."""
     other_tokens: Literal["free", "held"] = "free"
     """`held`, as in `default`, asks each round to leave alone the rest of its prompts and answers."""
+    names: bool = False
+    """Give half of C's weight to the names in the corpus, as `default` does. `self` holds as many already."""
+    gain: Positive = 1.4
+    """With `targets.shifts=every`, a layer is asked for its shift times this, since a solve gives only a part."""
     solver: Literal["least-squares", "null-space", "equality"] = "least-squares"
     """The closed form: MEMIT's, AlphaEdit's or ROME's."""
     spread: Literal["even", "root"] = "even"
@@ -161,7 +167,7 @@ class SolveSettings(Section):
     restraint: Literal["none", "rect", "prune"] = "none"
     """What follows the solve: RECT on each round, or PRUNE on the total."""
     strength: Positive = 2000
-    """λ in C0 = λC. Higher does less damage and writes fewer facts. The default is gpt2's, and follows the model."""
+    """λ in C0 = λC. Higher does less damage and writes fewer facts. The default follows the model and the method."""
     ridge: Positive = 1e-3
     """The least that is added to C's diagonal, as a share of its median."""
     null_threshold: Positive = 0.02
@@ -233,7 +239,7 @@ class Settings(Section):
     method: str = "default"
     """A named choice of `window` and the `rephrase`, `targets` and `solve` settings; see Methods."""
     layers: Annotated[tuple[Natural, ...], Field(min_length=1)] = (2, 3, 4)
-    """The blocks to edit, counted from 0. The default is gpt2's, and follows the model."""
+    """The blocks to edit, counted from 0. The default follows the model and the method; this is MEMIT's on gpt2."""
     window: Literal["fixed", "dynamic"] = "fixed"
     """`dynamic` edits each fact only in those of the layers that recall its old answer (TailoredKE)."""
     round_size: Count = 100

@@ -39,7 +39,7 @@ def fused_inverse(corpus: Inverse, history: History, settings: FusionSettings) -
     U Λ⁻¹ Uᵀ + (C0⁻¹ − C0⁻¹U (Uᵀ C0⁻¹ U)⁻¹ Uᵀ C0⁻¹) / α.
     """
     if not history.facts:
-        return lambda rows: corpus(rows) / settings.alpha, None
+        return Inverse(lambda rows: corpus(rows) / settings.alpha), None
     values, basis, drop = _subspace(history, settings)
     directions = corpus(basis.T)
     correction = torch.linalg.solve_ex(directions @ basis, directions).result
@@ -48,7 +48,7 @@ def fused_inverse(corpus: Inverse, history: History, settings: FusionSettings) -
         outside: Tensor = corpus(rows) - rows @ directions.T @ correction
         return (rows @ basis / values) @ basis.T + outside / settings.alpha
 
-    return inverse, drop
+    return Inverse(inverse), drop
 
 
 def decouple(corpus: Tensor, basis: Tensor, two_sided: bool) -> Tensor:

@@ -22,8 +22,8 @@ from factwright.solvers.null_space import null_basis, null_space
 
 # A round with fewer facts costs far less than factorising.
 _FEW_FACTS = 16
-# Rows beside a factor cost each solve 2·rows·key², and a new factor key³/3. They are folded at this share of the width.
-_ROWS_SHARE = 0.1
+# Rows beside a factor cost each solve rows·key², and a new factor key³/3. They are folded at this share of the width.
+_ROWS_SHARE = 0.2
 
 
 class LayerSolver:
@@ -50,10 +50,12 @@ class LayerSolver:
         if self.settings.solver == "null-space":
             return self._in_null_space(history, held, keys, residuals)
         inverse, drop = self._inverse(history, keys)
-        inverse = including(inverse, held, held.new_ones(len(held)))
+        rows, signs = held, held.new_ones(len(held))
+        if not self._fused:
+            rows, signs = torch.cat([rows, history.rows.to(rows)]), torch.cat([signs, history.signs.to(rows)])
         if self.settings.solver == "equality":
-            return equality(inverse, keys.mean(1), residuals), drop
-        return least_squares(inverse, keys, residuals), drop
+            return equality(including(inverse, rows, signs), keys.mean(1), residuals), drop
+        return least_squares(inverse, keys, residuals, (rows, signs)), drop
 
     def remember(self, keys: Tensor, forgotten: Tensor | None = None) -> None:
         if self.settings.preserve != "corpus":
@@ -63,7 +65,7 @@ class LayerSolver:
                 self._kept = None
 
     def _inverse(self, history: History, keys: Tensor) -> tuple[Inverse, Drop | None]:
-        """Of the preserved term. Wherever it can be, that is a low-rank change to one that rounds share."""
+        """Of the preserved term, less a plain history's rows. Wherever they can, rounds share one factor."""
         if self._fused and not splits(history, self.fusion):
             preserved, drop = fuse(self._corpus(keys.device), history, self.fusion)
             return invert(preserved, self.fusion.decoupling != "printed"), drop
@@ -73,9 +75,7 @@ class LayerSolver:
             # A GPU factorises quickly, and its memory is scarce.
             if keys.is_cpu or len(keys) < _FEW_FACTS:
                 self._kept = shared
-        if self._fused:
-            return fused_inverse(shared, history, self.fusion)
-        return including(shared, history.rows, history.signs), None
+        return fused_inverse(shared, history, self.fusion) if self._fused else (shared, None)
 
     def _corpus(self, device: torch.device) -> Tensor:
         moment = self.moment.to(device)

@@ -6,8 +6,22 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-Inverse = Callable[[Tensor], Tensor]
-"""Multiplies float64 rows [count, key] by the inverse of a preserved term."""
+
+@dataclass(frozen=True)
+class Inverse:
+    """Multiplies float64 rows [count, key] by the inverse of a preserved term A."""
+
+    times: Callable[[Tensor], Tensor]
+    whiten: Callable[[Tensor], Tensor] | None = None
+    """The same for a square root of that inverse, which costs half as much."""
+
+    def __call__(self, rows: Tensor) -> Tensor:
+        return self.times(rows)
+
+    def overlaps(self, rows: Tensor) -> Tensor:
+        """rows A⁻¹ rowsᵀ"""
+        left = (self.whiten or self.times)(rows)
+        return left @ (left if self.whiten else rows).T
 
 
 @dataclass(frozen=True)
@@ -20,17 +34,20 @@ class Update:
     """[facts, key]"""
 
     def added_to(self, weight: Tensor) -> Tensor:
-        return weight + self.outputs.to(weight).T @ self.inputs.to(weight)
+        outputs, inputs = self.outputs.to(weight), self.inputs.to(weight)
+        # gpt2 stores its matrices the other way round, and a sum in that layout need not be reordered.
+        return weight.addmm(outputs.T, inputs) if weight.is_contiguous() else weight.T.addmm(inputs.T, outputs).T
 
 
 def choose_ridge(moment: Tensor, least: float) -> float:
     """`least`, or more where C would not otherwise be safely positive definite.
 
     C was summed in float32, and that rounding can take its smallest eigenvalues below 0. A ridge is safe
-    when a tenth of it already lets C be factorised.
+    when a tenth of it outweighs the rounding, or already lets C be factorised.
     """
-    ridge = least
-    while ridge < 1 and torch.linalg.cholesky_ex(corpus_term(moment, 1, ridge / 10)).info:
+    diagonal, ridge = moment.diagonal(), least
+    enough = 10 * torch.finfo(torch.float32).eps * diagonal.sum() / diagonal.median()
+    while ridge < min(1, enough.item()) and torch.linalg.cholesky_ex(corpus_term(moment, 1, ridge / 10)).info:
         ridge *= 10
     return ridge
 
@@ -44,19 +61,17 @@ def corpus_term(moment: Tensor, strength: float, ridge: float) -> Tensor:
 
 def invert(preserved: Tensor, definite: bool = True) -> Inverse:
     """Factorise once. A matrix that cannot be factorised gives NaN, for the guard to find in the update."""
-    if definite:
-        factor, failed = torch.linalg.cholesky_ex(preserved)
-
-        def solve(rows: Tensor) -> Tensor:  # cholesky_solve would copy the factor each time.
-            half = torch.linalg.solve_triangular(factor, rows.T, upper=False)
-            return torch.linalg.solve_triangular(factor.T, half, upper=True).T  # type: ignore[no-any-return]
-    else:
+    if not definite:
         factor, pivots, failed = torch.linalg.lu_factor_ex(preserved)
+        return Inverse(lambda rows: torch.linalg.lu_solve(factor, pivots, rows.T).T.masked_fill(failed > 0, torch.nan))
+    factor, failed = torch.linalg.cholesky_ex(preserved)
 
-        def solve(rows: Tensor) -> Tensor:
-            return torch.linalg.lu_solve(factor, pivots, rows.T).T  # type: ignore[no-any-return]
+    def whiten(rows: Tensor) -> Tensor:
+        half: Tensor = torch.linalg.solve_triangular(factor, rows.T, upper=False)
+        return half.T.masked_fill_(failed > 0, torch.nan)
 
-    return lambda rows: solve(rows).masked_fill(failed > 0, torch.nan)
+    # cholesky_solve would copy the factor each time.
+    return Inverse(lambda rows: torch.linalg.solve_triangular(factor.T, whiten(rows).T, upper=True).T, whiten)
 
 
 def including(inverse: Inverse, rows: Tensor, signs: Tensor) -> Inverse:
@@ -65,25 +80,31 @@ def including(inverse: Inverse, rows: Tensor, signs: Tensor) -> Inverse:
         return inverse
     directions = inverse(rows)
     correction = torch.linalg.solve_ex(directions @ rows.T + signs.diag(), directions).result
-    return lambda others: inverse(others) - others @ directions.T @ correction
+    return Inverse(lambda others: inverse(others) - others @ directions.T @ correction)
 
 
-def least_squares(inverse: Inverse, keys: Tensor, residuals: Tensor) -> Update:
+def least_squares(
+    inverse: Inverse, keys: Tensor, residuals: Tensor, also: tuple[Tensor, Tensor] | None = None
+) -> Update:
     """Δ = R Kᵀ (A + K Kᵀ)⁻¹, which minimises ‖ΔK − R‖² + tr(Δ A Δᵀ) for the preserved term A.
 
     It is computed as R (I + Kᵀ A⁻¹ K)⁻¹ Kᵀ A⁻¹, so that rounds with the same A share its factor. `keys` is
     [facts, stacked, key] and `residuals` [facts, state]. A fact's keys all take its residual, so Δ has one rank
-    for each fact.
+    for each fact. A `also` holds these rows and signs, as for `including`: they are keys with no residual.
     """
     rows = keys.double().flatten(0, 1)
-    directions = inverse(rows)
+    own, signs = len(rows), rows.new_ones(len(rows))
+    if also:
+        rows, signs = torch.cat([rows, also[0].to(rows)]), torch.cat([signs, also[1].to(rows)])
     # Either the keys' overlaps or their sum of products is inverted, whichever is the smaller.
-    few = len(rows) <= rows.shape[1]
-    system = directions @ rows.T if few else directions.T @ rows
-    system.diagonal().add_(1)
-    if few:
-        owners = torch.eye(len(keys)).to(rows).repeat_interleave(keys.shape[1], 0)
-        inputs = torch.linalg.solve_ex(system, owners).result.T @ directions
+    if len(rows) <= rows.shape[1]:
+        system, owners = inverse.overlaps(rows), rows.new_zeros(len(rows), len(keys))
+        system.diagonal().add_(signs)
+        owners[:own] = torch.eye(len(keys)).repeat_interleave(keys.shape[1], 0)
+        inputs = inverse(torch.linalg.solve_ex(system, owners).result.T @ rows)
     else:
-        inputs = torch.linalg.solve_ex(system, directions.unflatten(0, keys.shape[:2]).sum(1).T).result.T
+        directions = inverse(rows)
+        system = (directions.T * signs) @ rows
+        system.diagonal().add_(1)
+        inputs = torch.linalg.solve_ex(system, directions[:own].unflatten(0, keys.shape[:2]).sum(1).T).result.T
     return Update(residuals.float().contiguous(), inputs.float().contiguous())

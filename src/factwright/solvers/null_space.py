@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from factwright.solvers.least_squares import Update, invert, least_squares
+from factwright.solvers.least_squares import Inverse, Update, invert, least_squares
 
 
 def null_basis(moment: Tensor, threshold: float) -> Tensor:
@@ -19,7 +19,7 @@ def null_space(basis: Tensor, history: Tensor | None, keys: Tensor, residuals: T
     In the basis's coordinates that is MEMIT's solve, with H + ridge·I as the preserved term.
     """
     if history is None:
-        inside = least_squares(lambda rows: rows / ridge, keys.double() @ basis, residuals)
+        inside = least_squares(Inverse(lambda rows: rows / ridge), keys.double() @ basis, residuals)
     else:
         preserved = basis.T @ history @ basis
         preserved.diagonal().add_(ridge)

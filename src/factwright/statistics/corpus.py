@@ -1,7 +1,7 @@
-"""The three texts of a run, which share no document: for K0, for the guard, for the reported perplexity."""
+"""A run's texts: for K0 and its names, and apart from those and each other, for the guard and the perplexity."""
 
 from collections.abc import Iterator
-from itertools import cycle, islice
+from itertools import chain, cycle, islice
 from pathlib import Path
 from typing import Literal
 
@@ -14,14 +14,17 @@ from factwright.model.sampling import sample
 from factwright.settings.presets import default_corpus_tokens
 from factwright.settings.schema import CorpusSettings
 from factwright.statistics.documents import read_documents
+from factwright.statistics.names import names_in
 
-Part = Literal["perplexity", "guard", "statistics"]
+Part = Literal["perplexity", "guard", "statistics", "names"]
 Text = list[list[int]]
 """Documents, as tokens."""
 
 # Many short samples cover more subjects than a few long ones, and each token costs less attention.
 _SAMPLE_LENGTH = 64
 _NAME_LENGTH = 6
+# Names are sought in up to this many times the statistics' documents, besides those.
+_NAME_SEARCH = 8
 # No token of a real vocabulary averages more characters, so the rest of a document need not be tokenised.
 _CHARACTERS_PER_TOKEN = 16
 
@@ -34,9 +37,7 @@ def gather_text(model: LanguageModel, settings: CorpusSettings) -> dict[Part, Te
     budgets: dict[Part, int] = {
         "perplexity": settings.perplexity_tokens,
         "guard": settings.guard_tokens,
-        "statistics": 2 * settings.gradient_tokens
-        if settings.moments
-        else settings.tokens or default_corpus_tokens(model.key_width, settings.source),
+        "statistics": 2 * gradient_budget(model, settings) if settings.moments else _budget(model, settings),
     }
     sources = dict.fromkeys(budgets, settings.heldout or settings.source) | {"statistics": settings.source}
     length = min(settings.max_length, model.max_length)
@@ -58,7 +59,22 @@ def gather_text(model: LanguageModel, settings: CorpusSettings) -> dict[Part, Te
                 f"The corpus {sources[part]} is too small: it has {found} tokens left for the {part} text, "
                 f"which needs {needed}. Add documents (each counts up to {length} tokens), or use `self`."
             )
+    if settings.source != "self" and not settings.moments:
+        budget = budgets["statistics"]
+        more = islice(streams[settings.source], _NAME_SEARCH * len(text["statistics"]))
+        documents = chain(text["statistics"], (each for each in more if tuple(each) not in used))
+        names = take_tokens(names_in(model, documents), budget // 2, set())
+        # Too few would give their own directions half of all the weight.
+        text["names"] = names if sum(map(len, names)) >= min(model.key_width, budget // 4) else []
     return text
+
+
+def gradient_budget(model: LanguageModel, settings: CorpusSettings) -> int:
+    return settings.gradient_tokens or min(max(_budget(model, settings) // 4, 2), 10 * model.shape.state_width)
+
+
+def _budget(model: LanguageModel, settings: CorpusSettings) -> int:
+    return settings.tokens or default_corpus_tokens(model.key_width, settings.source)
 
 
 def write_text(path: Path, model: LanguageModel, text: dict[Part, Text]) -> None:

@@ -13,11 +13,11 @@ from torch import Tensor
 from factwright.model.language_model import LanguageModel
 from factwright.model.tree import in_groups
 from factwright.settings.schema import CorpusSettings
-from factwright.statistics.corpus import Part, Text, gather_text, read_text, take_tokens, write_text
+from factwright.statistics.corpus import Part, Text, gather_text, gradient_budget, read_text, take_tokens, write_text
 from factwright.statistics.gradients import gradient_moments
 from factwright.statistics.imported import find_npz, import_moments
 from factwright.statistics.moments import key_moments
-from factwright.store import Builder, Entry, source_key
+from factwright.store import Builder, Entry, content_key, source_key
 
 _TEXT_FILE = "text.parquet"
 _MOMENTS_FILE = "moments.safetensors"
@@ -39,18 +39,32 @@ def text_of(entry: Entry, part: Part) -> Text:
     return read_text(entry.folder / _TEXT_FILE, part)
 
 
-def moments_entry(model: LanguageModel, text: Entry, corpus: CorpusSettings, layer: int) -> Entry:
+def moments_entries(
+    model: LanguageModel, text: Entry, corpus: CorpusSettings, layers: Sequence[int], named: bool = False
+) -> dict[int, Entry]:
     """Each layer has its own, so that methods share the layers that they have in common."""
-    origin = source_key(str(find_npz(corpus.moments, layer))) if corpus.moments else text_of(text, "statistics")
-    return Entry.keyed("moments", model.fingerprint, origin, layer)
+    if corpus.moments:
+        origins = {layer: source_key(str(find_npz(corpus.moments, layer))) for layer in layers}
+        return {layer: Entry.keyed("moments", model.fingerprint, origins[layer], layer) for layer in layers}
+    origin = content_key(text_of(text, "statistics"), text_of(text, "names") if named else [])
+    return {layer: Entry.keyed("moments", model.fingerprint, origin, layer) for layer in layers}
 
 
 def stored_moments(
-    builder: Builder, model: LanguageModel, text: Entry, corpus: CorpusSettings, layers: Sequence[int]
+    builder: Builder,
+    model: LanguageModel,
+    text: Entry,
+    corpus: CorpusSettings,
+    layers: Sequence[int],
+    named: bool = False,
 ) -> dict[int, Entry]:
-    """The text is read in shards, which workers can share and a killed run keeps, and these are then averaged."""
-    entries = {layer: moments_entry(model, text, corpus, layer) for layer in layers}
-    documents = text_of(text, "statistics")
+    """The text is read in shards, which workers can share and a killed run keeps, and these are then averaged.
+
+    If `named`, each is the mean of the statistics' moment and the names', where the corpus has any.
+    """
+    entries, names = moments_entries(model, text, corpus, layers, named), text_of(text, "names") if named else []
+    plain = stored_moments(builder, model, text, corpus, layers) if names else {}
+    documents = names or text_of(text, "statistics")
     tokens = sum(map(len, documents))
     parts = list(in_groups(documents, len, max(_SHARD_WIDTHS * model.key_width, -(-tokens // _MOST_SHARDS))))
     shards: list[Entry] = []
@@ -63,7 +77,7 @@ def stored_moments(
         total = torch.zeros(model.key_width, model.key_width)
         for part, shard in zip(parts, shards, strict=True):
             total.add_(_moment(shard, layer), alpha=sum(map(len, part)) / tokens)
-        _save({layer: total}, folder)
+        _save({layer: total.lerp_(_moment(plain[layer], layer), 0.5) if plain else total}, folder)
 
     # Another run waits here, and then finds every layer done and needs none of the shards that this one removes.
     with Entry.keyed("moments", model.fingerprint, documents).lock():
@@ -74,30 +88,22 @@ def stored_moments(
     return entries
 
 
-def gradients_entry(model: LanguageModel, text: Entry, corpus: CorpusSettings, layer: int) -> Entry:
-    return Entry.keyed("gradients", model.fingerprint, _gradient_text(text, corpus), layer)
-
-
 def stored_gradients(
     builder: Builder, model: LanguageModel, text: Entry, corpus: CorpusSettings, layers: Sequence[int]
 ) -> dict[int, Entry]:
     """One pass serves all the layers."""
-    moments = cache(partial(gradient_moments, model, _gradient_text(text, corpus), layers))
+    documents = take_tokens(iter(text_of(text, "statistics")), gradient_budget(model, corpus), set())
+    moments = cache(partial(gradient_moments, model, documents, layers))
 
     def write(layer: int, folder: Path) -> None:
         _save({layer: moments()[layer]}, folder)
 
-    return {
-        layer: builder.stored(gradients_entry(model, text, corpus, layer), partial(write, layer)) for layer in layers
-    }
+    entries = {layer: Entry.keyed("gradients", model.fingerprint, documents, layer) for layer in layers}
+    return {layer: builder.stored(entry, partial(write, layer)) for layer, entry in entries.items()}
 
 
 def moments_of(entries: Mapping[int, Entry]) -> dict[int, Tensor]:
     return {layer: _moment(entry, layer) for layer, entry in entries.items()}
-
-
-def _gradient_text(text: Entry, corpus: CorpusSettings) -> Text:
-    return take_tokens(iter(text_of(text, "statistics")), corpus.gradient_tokens, set())
 
 
 def _shard_entry(model: LanguageModel, documents: Text, layers: Sequence[int]) -> Entry:
