@@ -83,11 +83,11 @@ def plain_natural_shifts(model, layers, fact, settings, metrics):
         answer = sentence.text.answer
         loss = -scores[range(-len(answer), 0), answer].sum()
         direction, loss = (metric @ torch.autograd.grad(loss, tried)[0][..., None])[..., 0], loss.item()
-        size, late = torch.stack(states[: len(layers)]).norm(dim=1, keepdim=True) / len(layers), max((step + 1) / 6, 1)
+        size, late = torch.stack(states[: len(layers)]).norm(dim=1, keepdim=True) / len(layers), max((step + 1) / 4, 1)
         length = settings.rate * size * min(loss, 1) ** 0.5 / late**0.75
         velocity = settings.momentum * velocity - length * direction / direction.norm(dim=1, keepdim=True)
         shifts = shifts + velocity
-        shifts = shifts * (settings.clamp * size * late**0.5 / shifts.norm(dim=1, keepdim=True)).clamp_max(1)
+        shifts = shifts * (settings.clamp * size * late**0.6 / shifts.norm(dim=1, keepdim=True)).clamp_max(1)
         if (recent := max(loss, 0.25 * recent)) < settings.stop_loss:
             break
     return shifts.cpu()

@@ -179,7 +179,7 @@ def test_each_layer_adds_its_own_shift_whatever_earlier_rounds_spilled(tiny, sam
     assert (targets.states == 0).all(-1).any() == (window == "dynamic")
     for layer, places in solved.places.items():
         added = solved.keys[layer][:, 0] @ (editor.weights[layer] - tiny.mlps[layer].weight).T
-        expected = settings.solve.gain * targets.states[places, layer]
+        expected = targets.states[places, layer]
         assert (added.cpu() - expected).norm() <= 0.02 * expected.norm()
 
 

@@ -16,7 +16,7 @@ from factwright.statistics.corpus import take_tokens
 
 # After at most so many facts, so many tokens settle the matter, if the rise in their loss is this many standard errors
 # short of half the limit.
-_FEW_FACTS, _START, _ERRORS = 10, 128, 4
+_FEW_FACTS, _START, _ERRORS = 10, 64, 4
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ def objection(
 ) -> Objection | None:
     """Why a round must not stand that leaves these weights, this ratio of perplexity, and these answers kept or not."""
     strength = f"raise solve.strength (now {settings.solve.strength:g})"
-    if math.isnan(ratio) or not all(weight.isfinite().all() for weight in weights.values()):
+    if math.isnan(ratio) or not all(weight.sum().isfinite() for weight in weights.values()):
         return Objection("it gives non-finite weights or outputs", f"{strength} or solve.ridge")
     guard = settings.guard
     if guard.enabled and ratio > guard.max_ratio:

@@ -22,7 +22,7 @@ from factwright.model.passes import Part
 from factwright.settings.schema import Settings
 from factwright.solvers.drop import Drop
 from factwright.solvers.layer import LayerSolver
-from factwright.solvers.least_squares import Update
+from factwright.solvers.least_squares import Update, topped_up
 from factwright.solvers.restraint import Restraint
 
 
@@ -93,25 +93,29 @@ class RoundEditor:
         (firsts, lasts), wanted = self.windows(targets).T, targets.states.to(self.model.device)
         updates, keys, places, drops = {}, {}, {}, {}
         for index, layer in enumerate(self.layers):
+            inside, every = (firsts <= layer) & (layer <= lasts), settings.targets.shifts == "every"
             with self.model.using(self.weights):
                 every_key, others = reader.read(layer)
-                if settings.targets.shifts == "last":
-                    shares = self._share(reader, layer, every_key, wanted, lasts)
+                if every:
+                    shares = wanted[:, index] - self._spilled(layer, every_key.mean(1))
                 else:
-                    shares = settings.solve.gain * wanted[:, index]
-            if settings.targets.shifts == "every" and settings.targets.model == "unedited":
-                # The layer is to add δ in all, so what earlier rounds' updates spill on these keys is taken back.
-                mean = every_key.mean(1)
-                shares -= mean @ self.weights[layer].to(mean).T - mean @ self._base[layer].to(mean).T
-            inside = (firsts <= layer) & (layer <= lasts)
+                    shares = self._share(reader, layer, every_key, wanted, lasts)
             shares[~inside] = 0
             update, drop = self.solvers[layer].solve(every_key, shares, forgotten.get(layer), others)
+            if every:
+                update = topped_up(update, every_key.mean(1), wanted[:, index], settings.solve.gain)
             places[layer] = inside.nonzero()[:, 0]
             keys[layer], updates[layer] = every_key[inside], Update(update.outputs[inside], update.inputs[inside])
             reader.add(updates[layer])
             if drop:
                 drops[layer] = drop
         return Round(updates, keys, places, forgotten, drops)
+
+    def _spilled(self, layer: int, keys: Tensor) -> Tensor | float:
+        """What earlier rounds' updates add to these keys' outputs, if the search did not see it."""
+        if self.settings.targets.model == "edited":
+            return 0
+        return keys @ self.weights[layer].to(keys).T - keys @ self._base[layer].to(keys).T
 
     def _share(self, reader: KeyReader, layer: int, keys: Tensor, targets: Tensor, lasts: Tensor) -> Tensor:
         """The layer's part of what h still lacks."""

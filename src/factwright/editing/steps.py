@@ -10,8 +10,8 @@ from factwright.editing.objective import Objective
 from factwright.settings.schema import TargetSettings
 
 # Most facts need no more natural steps than this. One that does gets more room and shorter steps as it goes on.
-_EASY_STEPS = 6
-_ROOM_POWER, _SLOWING_POWER = 0.5, 0.75
+_EASY_STEPS = 4
+_ROOM_POWER, _SLOWING_POWER = 0.6, 0.75
 # A step reads one sentence, so an earlier one's loss still counts, by this share of what it did a step before.
 _MEMORY = 0.25
 

@@ -50,7 +50,7 @@ NATURAL_SCHEDULE: Values = {
     "targets.optimiser": "natural",
     "targets.shifts": "every",
     "targets.steps": 24,
-    "targets.stop_loss": 1.5,
+    "targets.stop_loss": 1,
     "targets.sentences": 2,
     "targets.rate": 0.5,
     "targets.kl_weight": 0,

@@ -158,8 +158,8 @@ class SolveSettings(Section):
     """`held`, as in `default`, asks each round to leave alone the rest of its prompts and answers."""
     names: bool = False
     """Give half of C's weight to the names in the corpus, as `default` does. `self` holds as many already."""
-    gain: Positive = 1.4
-    """With `targets.shifts=every`, a layer is asked for its shift times this, since a solve gives only a part."""
+    gain: Annotated[Positive, Field(ge=1)] = 1.25
+    """With `targets.shifts=every`, the most by which a shift grows to make up for what the solve holds back."""
     solver: Literal["least-squares", "null-space", "equality"] = "least-squares"
     """The closed form: MEMIT's, AlphaEdit's or ROME's."""
     spread: Literal["even", "root"] = "even"

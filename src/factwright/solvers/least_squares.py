@@ -108,3 +108,12 @@ def least_squares(
         system.diagonal().add_(1)
         inputs = torch.linalg.solve_ex(system, directions[:own].unflatten(0, keys.shape[:2]).sum(1).T).result.T
     return Update(residuals.float().contiguous(), inputs.float().contiguous())
+
+
+def topped_up(update: Update, keys: Tensor, shifts: Tensor, most: float) -> Update:
+    """A solve gives each key [facts, key] only a part of its own shift [facts, state]. Ask for that much more.
+
+    No shift is asked for more than `most` times.
+    """
+    gains = 1 / (keys * update.inputs).sum(1, keepdim=True).clamp(1 / most, 1)
+    return Update(update.outputs + (gains - 1) * shifts, update.inputs)
