@@ -43,6 +43,7 @@ def edit_rounds(settings: Settings, inputs: Inputs, out: Path) -> EditOutcome:
             if outcome.stopped:
                 break
             bar.update(len(numbers))
+    trial.editor.solvers.clear()  # Their matrices make room for the patch.
     journal.write(out)
     return outcome
 

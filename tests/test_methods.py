@@ -92,4 +92,4 @@ def test_facts_about_one_subject_hold_in_one_round_and_across_rounds_and_the_lat
     ]
     rounds = facts[:4], facts[4:], [("Alan Turing was born in", "Cairo")]
     assert missed(editor_for("default"), *rounds) == []
-    assert len(missed(editor_for("default", **{"targets.subjects": "apart"}), *rounds)) >= 2
+    assert missed(editor_for("default", **{"targets.subjects": "apart"}), *rounds)

@@ -42,8 +42,8 @@ RECORDED = {
     "moments": (1, 11.376),
     "gradients": (1, 7.3015),
     "prefixes": (1, 143536),
-    "targets": (3, 8.848),
-    "round": (5, 0.76166),
+    "targets": (3, 9.7133),
+    "round": (5, 0.70724),
     "perplexity": (1, 527.14),
     "answers": (1, 0),
     "blame": (2, 0),
@@ -51,7 +51,7 @@ RECORDED = {
     "cases": (2, 139.0),
     "generation": (1, 599.72),
     "chat": (1, 10923),
-    "drift": (1, 0.00043081),
+    "drift": (1, 0.00031681),
 }
 
 

@@ -51,12 +51,12 @@ def test_a_run_writes_its_files(run, tmp_path):
     assert retention["after_round"].to_list() == [1] * 3 + [2] * 6 + [3] * 9
     assert retention.filter(after_round=3)["efficacy"].equals(cases["efficacy_after"])
     assert rounds["total_facts"].to_list() == [3, 6, 9]
-    assert rounds["drops"].list.len().to_list() == [0, 2, 2]
+    assert rounds["drops"].list.len().to_list() == [0, 3, 3]
 
 
 def test_a_change_recomputes_only_what_depends_on_it(run, tiny_folder, tmp_path, facts_file, monkeypatch):
     monkeypatch.setitem(SMALL, "evaluation.retention_facts", 0)
-    assert run()["moments"] == 2 + 2  # Layers and shards.
+    assert run()["moments"] == 3 + 2  # Layers and shards.
     assert run() == {}
     moved = shutil.copytree(tiny_folder, tmp_path / "moved")
     assert run({"model.name": str(moved), "hardware.batch_tokens": 99, "guard.max_ratio": 9}) == {}
@@ -74,7 +74,7 @@ def test_a_change_recomputes_only_what_depends_on_it(run, tiny_folder, tmp_path,
     assert run({"facts.source": str(facts_file(records))}, "never had it")["round"] == built["round"] == 3
     assert same_tensors(tmp_path / "run/patch.safetensors", tmp_path / "never had it/patch.safetensors")
     assert "moments" not in run({"method": "rome"})
-    assert run({"model.name": str(save_tiny(moved, seed=1))})["moments"] == 4
+    assert run({"model.name": str(save_tiny(moved, seed=1))})["moments"] == 5
 
 
 def test_an_interrupted_run_goes_on_to_the_same_bits(run, tmp_path, monkeypatch):
@@ -172,7 +172,8 @@ def test_evaluate_gives_a_runs_figures_from_its_patch_and_from_its_checkpoint(ru
         run_evaluation(str(tmp_path / "run"), {}, tmp_path / "run")
 
 
-def test_imported_statistics_give_the_same_patch_and_another_layers_are_refused(run, tmp_path, store):
+def test_imported_statistics_give_the_same_patch_and_another_layers_are_refused(run, tmp_path, store, monkeypatch):
+    monkeypatch.setitem(SMALL, "layers", [0, 1])
     run(out="computed")
     moments = dict(pair for path in store.glob("moments/*/moments.safetensors") for pair in load_file(path).items())
     folder = tmp_path / "npz"

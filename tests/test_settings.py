@@ -64,7 +64,7 @@ def test_values_are_read_by_their_settings_type():
         ("layers=[-1]", "layers is '-1'"),
         ("layers=[1,", "not valid YAML"),
         ("round_size", "KEY=VALUE"),
-        ("contexts.prefixes=[One.]", "needs . prefixes"),
+        ("contexts.prefixes=[]", "needs . prefixes"),
     ],
 )
 def test_a_bad_setting_is_named(assignment, message):
