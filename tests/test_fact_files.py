@@ -61,8 +61,9 @@ def workbook(tmp_path, rows, **formats):
         ("facts.json", json.dumps({"facts": RECORDS})),
         ("facts.json", "\n".join(map(json.dumps, RECORDS))),
         ("facts.jsonl", "\r\n\r\n".join(map(json.dumps, RECORDS))),
+        ("facts.jsonl", json.dumps(RECORDS, indent=2)),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_a_text_file_reads_the_same_however_it_was_saved(tmp_path, name, content):
     assert said(saved(tmp_path, content, name)) == ROWS

@@ -46,7 +46,7 @@ def _records(path: Path) -> Iterator[tuple[int, object]]:
     if text.startswith("```"):  # As copied from a chat or a page in Markdown. The lines keep their numbers.
         text = re.sub(r"(?m)^```\w*\s*?$", "", text)
     if suffix in (".jsonl", ".ndjson"):
-        return _lines(text)
+        return _json(path, text) if text.lstrip().startswith("[") else _lines(text)
     if suffix in (".csv", ".tsv", ".txt") or (suffix != ".json" and text.lstrip()[:1] not in ("[", "{")):
         return read_delimited(path, text)
     return _json(path, text)
