@@ -59,11 +59,12 @@ def main(
     """The store starts empty. `reference` stands for `default` under that schedule, in plain text."""
     wanted = parts.split(",")
     with TemporaryDirectory() as store, prefect_api():
-        os.environ["FACTWRIGHT_CACHE"] = store
         print_header()
         common: Values = {"hardware.device": "cpu", "facts.limit": count}
         if "rounds" in wanted:  # First, while the process's memory is its own.
+            os.environ["FACTWRIGHT_CACHE"] = f"{store}/rounds"  # Or the shorter edits would find their rounds done.
             long_run(common | {"facts.source": facts[0], "facts.limit": 10_000, "guard.enabled": False})
+        os.environ["FACTWRIGHT_CACHE"] = f"{store}/stages"
         for name in models.split(",") if {"edit", "editor", "statistics", "scoring"} & set(wanted) else ():
             for source in facts:
                 case = Case(common | {"model.name": name, "facts.source": source})
