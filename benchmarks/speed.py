@@ -45,7 +45,7 @@ from factwright.tasks.editing import targets_of
 from tests.plain_search import plain_target
 
 Commas = Annotated[str, typer.Option(help="With commas between.")]
-REFERENCE: Values = {"targets.schedule": "reference", "contexts.chat": False}
+REFERENCE: Values = {"targets.schedule": "reference", "contexts.chat": False, "targets.subjects": "apart"}
 _PLAIN_FACTS = 6
 
 
@@ -56,7 +56,7 @@ def main(
     parts: Commas = "edit,editor,statistics,scoring,solve,rounds",
     count: int = 200,
 ) -> None:
-    """The store starts empty. `reference` stands for `default` under that schedule, in plain text."""
+    """The store starts empty. `reference` stands for `default` under that schedule, in plain text, each fact apart."""
     wanted = parts.split(",")
     with TemporaryDirectory() as store, prefect_api():
         print_header()
