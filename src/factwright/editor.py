@@ -174,8 +174,9 @@ class Editor:
                 *((module, "training") for module in network.modules()),
                 *((parameter, "requires_grad") for parameter in network.parameters()),
             ):
-                undo.callback(setattr, owner, name, getattr(owner, name))
-                setattr(owner, name, False)
+                if getattr(owner, name):
+                    undo.callback(setattr, owner, name, True)
+                    setattr(owner, name, False)
             undo.enter_context(self._model.using(self._base))
             yield
 

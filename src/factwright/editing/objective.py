@@ -20,7 +20,8 @@ from torch.nn.functional import embedding, pad
 from factwright.editing.sentences import FactSentences
 from factwright.model.attention import Memory
 from factwright.model.language_model import LanguageModel
-from factwright.model.passes import Part, keys_at, logits_at, outputs_at, shifted, states_after
+from factwright.model.passes import Part, logits_at, outputs_at, shifted, states_after
+from factwright.model.scores import log_probabilities
 from factwright.model.tree import Past, TokenTree
 from factwright.settings.schema import TargetSettings
 
@@ -58,20 +59,20 @@ class Objective:
         entering = outputs[first]["block"]
         # An MLP's output is added straight to its block's, so only a shift of attention's needs the block rerun.
         self.start, self.states = (first, below) if "attention" in parts else (first + 1, entering)
+        # One pass reads the tokens before the shifts and, if upper layers are shifted too, their states at the sites.
+        earlier, above = sorted({node for path, s in paths for node in path[: s.site]}), layers[1:]
         sites = {first: [path[s.site] for path, s in paths[:: self.stride]]}
-        if above := layers[1:]:
-            bare = torch.tensor(sorted({node for path, s in paths[:: self.stride] for node in path[: s.site + 1]}))
-            outputs |= outputs_at(model, tree.batch(model.device, bare), above, first + 1, entering[bare])
-            sites |= dict.fromkeys(above, torch.searchsorted(bare, torch.tensor(sites[first])).tolist())
+        nodes = torch.tensor(earlier + sites[first] * bool(above))
+        memory: Memory = {}
+        batch, top = tree.batch(model.device, nodes, record=memory), len(model.blocks) - 1
+        outputs = outputs_at(model, batch, [*above, top], self.start, self._entering(nodes)) | outputs
+        sites |= {layer: list(range(len(earlier), len(nodes))) for layer in above}
+        kept = len(earlier)
+        self.past = Past(nodes[:kept], {layer: (k[:kept], v[:kept]) for layer, (k, v) in memory.items()})
         self.unshifted = torch.stack([outputs[layer][part][sites[layer]] for layer, part in self.shifted], 1)
         """[facts, shifted, state]"""
         blocks = torch.stack([outputs[layer]["block"][sites[layer]] for layer, _ in self.shifted], 1)
         self.scale = blocks.square().mean(-1, keepdim=True).sqrt()
-        earlier = torch.tensor(sorted({node for path, s in paths for node in path[: s.site]}))
-        memory: Memory = {}
-        batch = tree.batch(model.device, earlier, record=memory)
-        keys_at(model, batch, [len(model.blocks) - 1], self.start, self._entering(earlier))
-        self.past = Past(earlier, memory)
         self.before: Tensor | None = None
 
     def losses(self, step: int, facts: Tensor, shifts: Tensor) -> Tensor:
@@ -82,36 +83,34 @@ class Objective:
         rows: dict[int, int] = {}  # node → its row in this pass
         sites: dict[int, int] = {}  # row → the fact whose shift it takes
         reads: dict[int, int] = {}  # row → its row of logits
-        answers: list[list[tuple[int, int]]] = []  # for each fact, (row of logits, token)
+        answers: list[list[tuple[int, int]]] = [[] for _ in range(len(facts))]  # for each fact, (row of logits, token)
         subjects: list[int] = []
-        for place, fact in enumerate(facts.tolist()):
-            answers.append([])
-            for index in (fact * self.stride + which for which in (*chosen, *range(self.count, self.stride))):
-                sentence = self.sentences[index]
-                path = [rows.setdefault(node, len(rows)) for node in self.tree.paths[index][sentence.site :]]
-                sites[path[0]] = place
-                read = path[len(sentence.text.prompt) - 1 - sentence.site :]
-                read = [reads.setdefault(row, len(reads)) for row in read]
-                answers[-1] += [*zip(read, sentence.text.answer, strict=False)] * sentence.weight
-            subjects.append(read[0])
+        # Sentences with the same prefix stand together, so that a tile of attention has few ancestors.
+        for which, (place, fact) in product((*chosen, *range(self.count, self.stride)), enumerate(facts.tolist())):
+            index = fact * self.stride + which
+            sentence = self.sentences[index]
+            path = [rows.setdefault(node, len(rows)) for node in self.tree.paths[index][sentence.site :]]
+            sites[path[0]] = place
+            read = [reads.setdefault(row, len(reads)) for row in path[len(sentence.text.prompt) - 1 - sentence.site :]]
+            answers[place] += [*zip(read, sentence.text.answer, strict=False)] * sentence.weight
+            subjects += read if which == self.count else []
 
         nodes = torch.tensor(list(rows))
         owners = torch.tensor([sites.get(row, -1) + 1 for row in range(len(rows))], device=device)
         added = embedding(owners, pad(shifts.flatten(1), (0, 0, 1, 0))).unflatten(1, shifts.shape[1:])
         logits = self._logits(nodes, added, torch.tensor(list(reads), device=device))
-        scores = logits.log_softmax(-1)
 
         longest = max(map(len, answers))
         wanted = torch.tensor([pairs + [(0, -1)] * (longest - len(pairs)) for pairs in answers], device=device)
-        real = wanted[..., 1] >= 0
+        real, whole = wanted[..., 1] >= 0, torch.tensor(subjects, dtype=torch.long, device=device)
+        scores, now = log_probabilities(logits, wanted[..., 0], wanted[..., 1], whole)
         # Natural steps are sized by the whole answer's loss, which tells whether greedy decoding gives it.
         terms = each if settings.optimiser == "natural" else real.sum(1)
-        surprise = -(scores[wanted[..., 0], wanted[..., 1]] * real).sum(1) / terms
+        surprise = -(scores * real).sum(1) / terms
         size = (shifts.norm(dim=-1) / self.unshifted[facts].square().sum(-1)).sum(1)
         loss: Tensor = surprise + settings.decay * size
         if not settings.kl_weight:
             return loss
-        now = scores.index_select(0, torch.tensor(subjects, device=device))
         if self.before is None:
             self.before = now.detach()
         return loss + settings.kl_weight * (now.exp() * (now - self.before[facts])).sum(1)

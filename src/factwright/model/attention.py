@@ -12,8 +12,8 @@ from transformers import AttentionInterface
 IMPLEMENTATION = "factwright"
 
 # Queries attend in tiles, each over the union of its tokens' ancestors. Smaller tiles gather the same
-# ancestors more often; larger ones score more pairs that the mask then discards.
-TILE = 32
+# ancestors more often; larger ones score more pairs that the mask then discards. Long texts have many ancestors.
+_TILE, _LONG_TILE = 32, 128
 
 Attend = Callable[[nn.Module, Tensor, Tensor, Tensor, float | None], Tensor]
 """(layer, query, key, value, scale) as [batch, heads, tokens, head] → [batch, tokens, heads, head]."""
@@ -40,14 +40,15 @@ class TiledAttention:
 
     def __init__(self, ancestors: Tensor, device: torch.device, past: Memory | None, record: Memory | None) -> None:
         self.past, self.record = past, record
-        ancestors = torch.cat([ancestors, ancestors[-1:].expand(-len(ancestors) % TILE, -1)])
-        ordered, order = ancestors.view(len(ancestors) // TILE, -1).sort()
+        self.tile = tile = min(_LONG_TILE if ancestors.shape[1] > _LONG_TILE else _TILE, len(ancestors))
+        ancestors = torch.cat([ancestors, ancestors[-1:].expand(-len(ancestors) % tile, -1)])
+        ordered, order = ancestors.view(len(ancestors) // tile, -1).sort()
         # Number each tile's distinct ancestors from 0: torch.unique, for all the tiles at once.
         ranks = pad((ordered.diff() != 0).cumsum(1), (1, 0))
         tiles, width = len(ranks), int(ranks.max()) + 1
         self.seen = torch.zeros(tiles, width, dtype=torch.long).scatter_(1, ranks, ordered).to(device)
-        columns = torch.empty_like(ranks).scatter_(1, order, ranks).view(tiles, 1, TILE, -1)
-        self.mask = torch.full((tiles, 1, TILE, width), -torch.inf).scatter_(3, columns, 0).to(device)
+        columns = torch.empty_like(ranks).scatter_(1, order, ranks).view(tiles, 1, tile, -1)
+        self.mask = torch.full((tiles, 1, tile, width), -torch.inf).scatter_(3, columns, 0).to(device)
 
     def __call__(self, layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
         _, heads, count, size = query.shape
@@ -56,10 +57,10 @@ class TiledAttention:
             self.record[layer] = keys.contiguous(), values.contiguous()
         if self.past is not None:
             keys, values = torch.cat([keys, self.past[layer][0]]), torch.cat([values, self.past[layer][1]])
-        queries = pad(query.squeeze(0).transpose(0, 1), (0, 0, 0, 0, 0, -count % TILE))
+        queries = pad(query.squeeze(0).transpose(0, 1), (0, 0, 0, 0, 0, -count % self.tile))
         seen = self.seen.to(query.device)
         mixed = scaled_dot_product_attention(
-            queries.reshape(-1, TILE, heads, size).transpose(1, 2),
+            queries.reshape(-1, self.tile, heads, size).transpose(1, 2),
             # Unlike index_select, embedding has a deterministic gradient on CUDA.
             embedding(seen, keys).unflatten(2, (key.shape[1], -1)).transpose(1, 2),
             embedding(seen, values).unflatten(2, (key.shape[1], -1)).transpose(1, 2),

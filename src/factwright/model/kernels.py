@@ -1,14 +1,15 @@
 """Stand-ins for parts of transformers' models, which give the same numbers sooner."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode
 from transformers import PreTrainedModel
 from transformers.activations import NewGELUActivation
+from transformers.pytorch_utils import Conv1D
 
 # A CPU multiplies about half as fast again when each block of the head's weights fits its cache.
 _HEAD_ROWS = 1024
@@ -16,31 +17,67 @@ _HEAD_ROWS = 1024
 _FEW_TOKENS, _BLOCK_ROWS = 32, 64
 
 
-class _InBlocks(TorchFunctionMode):
-    """Takes over the products of nn.Linear, and of gpt2's Conv1D, which stores its matrix the other way round."""
-
-    def __torch_function__(
-        self, function: Callable[..., Any], _types: Any, inputs: Any = (), options: Any = None
-    ) -> Any:
-        if function is nn.functional.linear and _divides(inputs[1]):
-            states, weight, *bias = inputs
-            blocks, rows = weight.unflatten(0, (-1, _BLOCK_ROWS)), states.flatten(0, -2)
-            product = rows.expand(len(blocks), -1, -1).bmm(blocks.mT).transpose(0, 1).reshape(*states.shape[:-1], -1)
-            return product + bias[0] if bias and bias[0] is not None else product
-        if function is torch.addmm and _divides(inputs[2]):
-            bias, rows, weight = inputs
-            blocks = weight.unflatten(0, (-1, _BLOCK_ROWS))
-            return rows.unflatten(1, (-1, _BLOCK_ROWS)).transpose(0, 1).bmm(blocks).sum(0) + bias
-        return function(*inputs, **options or {})
+def _by_outputs(states: Tensor, weight: Tensor) -> Tensor:
+    """states @ weightᵀ"""
+    blocks, rows = weight.unflatten(0, (-1, _BLOCK_ROWS)), states.flatten(0, -2)
+    return rows.expand(len(blocks), -1, -1).bmm(blocks.mT).transpose(0, 1).reshape(*states.shape[:-1], -1)
 
 
-def _divides(weight: Tensor) -> bool:
-    return weight.is_cpu and weight.dtype == torch.float32 and not len(weight) % _BLOCK_ROWS
+def _by_inputs(states: Tensor, weight: Tensor) -> Tensor:
+    """states @ weight, since gpt2's Conv1D stores its matrix the other way round."""
+    blocks = weight.unflatten(0, (-1, _BLOCK_ROWS))
+    return states.reshape(-1, *blocks.shape[:2]).transpose(0, 1).bmm(blocks).sum(0).view(*states.shape[:-1], -1)
 
 
-def products_for(tokens: Tensor) -> AbstractContextManager[object]:
-    """What a pass over these tokens should run in."""
-    return _InBlocks() if tokens.is_cpu and tokens.numel() <= _FEW_TOKENS else nullcontext()
+def _in_blocks(layer: nn.Linear | Conv1D, states: Tensor) -> Tensor:
+    product = (_by_inputs if isinstance(layer, Conv1D) else _by_outputs)(states, layer.weight)
+    return product if layer.bias is None else product + layer.bias
+
+
+class ThinProducts:
+    """The plain matrices that a CPU holds, which passes of few tokens multiply in blocks."""
+
+    def __init__(self, blocks: nn.Module) -> None:
+        self._layers = [
+            layer
+            for layer in blocks.modules()
+            if isinstance(layer, nn.Linear | Conv1D)
+            and type(layer) in (nn.Linear, Conv1D)
+            and "forward" not in vars(layer)
+            and _on_cpu(layer.weight)
+            and not len(layer.weight) % _BLOCK_ROWS
+        ]
+
+    @contextmanager
+    def over(self, tokens: Tensor) -> Iterator[None]:
+        """Only `forward` is replaced, so that hooks on the layers still run."""
+        layers = self._layers if tokens.numel() <= _FEW_TOKENS else []
+        try:
+            for layer in layers:
+                vars(layer)["forward"] = partial(_in_blocks, layer)
+            yield
+        finally:
+            for layer in layers:
+                del vars(layer)["forward"]
+
+
+def _on_cpu(weight: Tensor) -> bool:
+    return weight.is_cpu and weight.dtype == torch.float32
+
+
+class _HeadProduct(torch.autograd.Function):
+    """Each block's product goes straight to its place in what may be hundreds of megabytes."""
+
+    @staticmethod
+    def forward(context: Any, states: Tensor, weight: Tensor) -> Tensor:
+        context.weight, logits = weight, states.new_empty(*states.shape[:-1], len(weight))
+        for block, place in zip(weight.split(_HEAD_ROWS), logits.flatten(0, -2).split(_HEAD_ROWS, 1), strict=True):
+            torch.mm(states.flatten(0, -2), block.T, out=place)
+        return logits
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, None]:
+        return gradients[0] @ context.weight, None
 
 
 class BlockedHead(nn.Module):
@@ -49,13 +86,11 @@ class BlockedHead(nn.Module):
         self.head = head
 
     def forward(self, states: Tensor) -> Tensor:
-        blocks, rows = self.head.weight.split(_HEAD_ROWS), states.flatten(0, -2)
-        if states.requires_grad or len(rows) <= _FEW_TOKENS:
-            logits = torch.cat([nn.functional.linear(states, block) for block in blocks], -1)
-        else:  # Each product goes straight to its place in what may be hundreds of megabytes.
-            logits = states.new_empty(*states.shape[:-1], len(self.head.weight))
-            for block, place in zip(blocks, logits.flatten(0, -2).split(_HEAD_ROWS, 1), strict=True):
-                torch.mm(rows, block.T, out=place)
+        if states.shape[:-1].numel() <= _FEW_TOKENS:
+            weight, whole = self.head.weight, len(self.head.weight) // _BLOCK_ROWS * _BLOCK_ROWS
+            logits = torch.cat([_by_outputs(states, weight[:whole]), states @ weight[whole:].T], -1)
+        else:
+            logits = _HeadProduct.apply(states, self.head.weight)  # type: ignore[no-untyped-call]
         return logits if self.head.bias is None else logits + self.head.bias
 
 
@@ -67,11 +102,6 @@ def stand_ins(network: PreTrainedModel) -> list[tuple[nn.Module, str, nn.Module]
         for name, child in parent.named_children():
             if isinstance(child, NewGELUActivation):  # Eight tensor operations, where torch has one.
                 swaps.append((parent, name, nn.GELU(approximate="tanh")))
-            elif (
-                child is head
-                and isinstance(child, nn.Linear)
-                and child.weight.is_cpu
-                and child.weight.dtype == torch.float32
-            ):
+            elif child is head and isinstance(child, nn.Linear) and _on_cpu(child.weight):
                 swaps.append((parent, name, BlockedHead(child)))
     return swaps

@@ -10,7 +10,7 @@ from torch import Tensor
 from transformers import PreTrainedModel, PreTrainedTokenizerFast
 
 from factwright.model.fingerprints import behaviour_fingerprint, weights_fingerprint
-from factwright.model.kernels import stand_ins
+from factwright.model.kernels import ThinProducts, stand_ins
 from factwright.model.structure import find_attention, find_blocks, find_mlp, shape_of
 from factwright.settings.schema import ModelSettings
 
@@ -47,6 +47,7 @@ class LanguageModel:
             getattr(config, name, None) or 2**31 for name in ("max_position_embeddings", "sliding_window")
         )
         self.stand_ins = stand_ins(network)
+        self.thin_products = ThinProducts(self.blocks)
 
     @cached_property
     def opening(self) -> list[int]:

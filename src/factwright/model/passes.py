@@ -14,7 +14,6 @@ import torch
 from torch import Tensor, nn
 
 from factwright.model.attention import IMPLEMENTATION, Batch
-from factwright.model.kernels import products_for
 from factwright.model.language_model import LanguageModel
 
 
@@ -120,7 +119,7 @@ def _forward(model: LanguageModel, batch: Batch, start: int, states: Tensor | No
     if states is not None:
         skipped = _Skipped(states)
         changes += [(model.blocks, str(layer), skipped) for layer in range(start)]
-    with ExitStack() as undo, products_for(batch.tokens):
+    with ExitStack() as undo, model.thin_products.over(batch.tokens):
         for owner, name, value in changes:
             undo.callback(setattr, owner, name, getattr(owner, name))
             setattr(owner, name, value)

@@ -12,7 +12,7 @@ from factwright.model.tree import TokenTree, in_groups
 from factwright.progress import progress
 
 # C is symmetric, so only its upper triangle is summed, in this many bands of rows.
-_BANDS = 8
+_BANDS = 16
 
 
 @within_memory
@@ -33,4 +33,13 @@ def key_moments(model: LanguageModel, text: Sequence[Sequence[int]], layers: Seq
                 for top in range(0, width, band):
                     sums[layer][top : top + band, top:].addmm_(keys[:, top : top + band].T, keys[:, top:])
             bar.update(len(tree))
-    return {layer: ((total.triu() + total.triu(1).T) / count).cpu() for layer, total in sums.items()}
+    return {layer: _mirrored(total, band).div_(count).cpu() for layer, total in sums.items()}
+
+
+def _mirrored(total: Tensor, band: int) -> Tensor:
+    """The upper triangle is copied onto the lower, in place and a band at a time."""
+    for top in range(0, len(total), band):
+        rows = total[top : top + band, top:].triu()
+        rows[:, :band] += rows[:, :band].triu(1).T
+        total[top : top + band, top:], total[top:, top : top + band] = rows, rows.T
+    return total
