@@ -5,7 +5,7 @@ import random
 import subprocess
 import sys
 from http.server import BaseHTTPRequestHandler
-from itertools import chain
+from itertools import accumulate, chain
 
 import polars as pl
 import pytest
@@ -18,6 +18,7 @@ from factwright.statistics.documents import read_documents
 from factwright.statistics.entries import moments_of, stored_moments, stored_text, text_of
 from factwright.statistics.gradients import gradient_moments
 from factwright.statistics.moments import key_moments
+from factwright.statistics.names import name_ends
 from factwright.store import Builder
 
 DOCUMENTS = [f"Document {number} tells of a city in a country far from here." for number in range(200)]
@@ -46,14 +47,19 @@ def test_one_packed_pass_equals_a_pass_for_each_document_and_layer(any_tiny, mon
         torch.testing.assert_close(moment, rows.T @ rows / len(rows), atol=1e-5, rtol=1e-4)
 
 
-def test_gradient_moments_equal_those_of_each_document_in_turn(any_tiny):
-    text = [[1, 2, 3, 4], [1, 2, 9], list(range(10, 50))]
-    for layer, moment in gradient_moments(any_tiny, text, [0, 2]).items():
+@pytest.mark.parametrize("named", [False, True])
+def test_gradient_moments_equal_those_of_each_document_in_turn(any_tiny, named):
+    pieces = any_tiny.tokenize(["Then Ann Lee", " met Émile", " there. Nobody saw Bo"])["input_ids"]
+    text = [any_tiny.opening + list(chain(*pieces)), [1, 2, 9], any_tiny.tokenize(["so it goes on"])["input_ids"][0]]
+    ends = [end + len(any_tiny.opening) - 1 for end in accumulate(map(len, pieces))]
+    assert name_ends(any_tiny, text[0]) == ends
+    for layer, moment in gradient_moments(any_tiny, text, [0, 2], named).items():
         rows = []
         for document in (torch.tensor([each], device=any_tiny.device) for each in text):
             probe = torch.zeros(*document.shape, 32, device=any_tiny.device, requires_grad=True)
             with any_tiny.blocks[layer].register_forward_hook(lambda _, __, output, probe=probe: output + probe):
                 rows += torch.autograd.grad(any_tiny.network(document, labels=document).loss, probe)[0][0, 1:-1]
+        rows += [rows[end - 1] for end in ends[:2]] * 19 * named  # Nothing follows the last name.
         directions = torch.nn.functional.normalize(torch.stack(rows)).cpu()
         torch.testing.assert_close(moment, 32 * directions.T @ directions / len(rows), atol=1e-3, rtol=1e-3)
 

@@ -65,7 +65,7 @@ class CorpusSettings(Section):
     tokens: Annotated[Count, Field(le=100_000_000)] | None = None
     """Tokens in the key statistics; if unset, five times the key width from `self` and else ten."""
     gradient_tokens: Annotated[Count, Field(ge=64, le=10_000_000)] | None = None
-    """How many of those are in G, the natural optimiser's statistics; if unset, a quarter, up to ten model widths."""
+    """How many of those are in G, the natural optimiser's statistics; if unset, a quarter, up to 32 model widths."""
     guard_tokens: Annotated[Count, Field(ge=2, le=10_000_000)] = 1024
     """Tokens that the guard reads after each round."""
     perplexity_tokens: Annotated[Count, Field(ge=2, le=10_000_000)] = 4096

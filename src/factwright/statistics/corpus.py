@@ -70,7 +70,7 @@ def gather_text(model: LanguageModel, settings: CorpusSettings) -> dict[Part, Te
 
 
 def gradient_budget(model: LanguageModel, settings: CorpusSettings) -> int:
-    return settings.gradient_tokens or min(max(_budget(model, settings) // 4, 2), 10 * model.shape.state_width)
+    return settings.gradient_tokens or min(max(_budget(model, settings) // 4, 2), 32 * model.shape.state_width)
 
 
 def _budget(model: LanguageModel, settings: CorpusSettings) -> int:

@@ -93,12 +93,13 @@ def stored_gradients(
 ) -> dict[int, Entry]:
     """One pass serves all the layers."""
     documents = take_tokens(iter(text_of(text, "statistics")), gradient_budget(model, corpus), set())
-    moments = cache(partial(gradient_moments, model, documents, layers))
+    named = bool(text_of(text, "names"))
+    moments = cache(partial(gradient_moments, model, documents, layers, named))
 
     def write(layer: int, folder: Path) -> None:
         _save({layer: moments()[layer]}, folder)
 
-    entries = {layer: Entry.keyed("gradients", model.fingerprint, documents, layer) for layer in layers}
+    entries = {layer: Entry.keyed("gradients", model.fingerprint, documents, named, layer) for layer in layers}
     return {layer: builder.stored(entry, partial(write, layer)) for layer, entry in entries.items()}
 
 
