@@ -7,7 +7,7 @@ import os
 import time
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -32,7 +32,7 @@ from factwright.flows.editing import edit_rounds
 from factwright.flows.run import checked, gather_inputs
 from factwright.flows.server import prefect_api
 from factwright.model.loading import load_model
-from factwright.settings.parsing import make_settings
+from factwright.settings.parsing import make_settings, parse_assignments
 from factwright.settings.presets import Values
 from factwright.settings.schema import FusionSettings, SolveSettings
 from factwright.solvers.fusion import fuse
@@ -55,15 +55,20 @@ def main(
     methods: Commas = "reference,default",
     parts: Commas = "edit,editor,statistics,scoring,solve,rounds",
     count: int = 200,
+    keep: Annotated[Path | None, typer.Option(help="A new folder for the stores, which then stay.")] = None,
+    long_set: Annotated[list[str] | None, typer.Option(help="KEY=VALUE for the long run; may repeat.")] = None,
 ) -> None:
     """The store starts empty. `reference` stands for `default` under that schedule, in plain text, each fact apart."""
     wanted = parts.split(",")
-    with TemporaryDirectory() as store, prefect_api():
+    if keep:
+        keep.mkdir()
+    with nullcontext(keep) if keep else TemporaryDirectory() as store, prefect_api():
         print_header()
         common: Values = {"hardware.device": "cpu", "facts.limit": count}
         if "rounds" in wanted:  # First, while the process's memory is its own.
             os.environ["FACTWRIGHT_CACHE"] = f"{store}/rounds"  # Or the shorter edits would find their rounds done.
-            long_run(common | {"facts.source": facts[0], "facts.limit": 10_000, "guard.enabled": False})
+            values = common | {"facts.source": facts[0], "facts.limit": 10_000, "guard.enabled": False}
+            long_run(values | parse_assignments(long_set or []))
         os.environ["FACTWRIGHT_CACHE"] = f"{store}/stages"
         for name in models.split(",") if {"edit", "editor", "statistics", "scoring"} & set(wanted) else ():
             for source in facts:

@@ -53,7 +53,7 @@ class Project:
 
     def reproduce(self, *stages):
         """The stages that ran."""
-        return set(re.findall(r"Running stage '(\w+)'", self.run("dvc", "repro", *stages))) - {"stamp"}
+        return set(re.findall(r"Running stage '(?:\S+:)?(\w+)'", self.run("dvc", "repro", *stages))) - {"stamp"}
 
     def entries(self):
         return {(path.parts[-3], path.parts[-2]) for path in self.store.glob("*/*/manifest.json")}

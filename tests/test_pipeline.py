@@ -66,6 +66,18 @@ def test_dvc_versions_rephrasings_notices_a_changed_source_and_stops_at_a_bad_on
     assert not (project.data / "statistics").exists()
 
 
+def test_the_comparison_runs_three_methods_on_the_projects_facts(project, serve):
+    address = serve(handler(lambda request: (200, completion(reworded(request.messages)))))
+    project.set(rephrase={"endpoint": address, "model": "any"}, guard={"max_ratio": 1})
+    assert project.reproduce("comparison/dvc.yaml") == {"statistics", "compare"}
+    table = pl.read_parquet(project.folder / "comparison/results/table.parquet")
+    assert table.select("row", "facts").rows() == [
+        (row, 6) for row in ("Unedited", "default", "specedit", "tailoredke")
+    ]
+    assert table["perplexity"].n_unique() == 4
+    assert "'comparison/dvc.yaml:compare' didn't change" in project.run("dvc", "repro", "comparison/dvc.yaml")
+
+
 def test_init_overwrites_nothing(tmp_path):
     (tmp_path / "params.yaml").write_text("mine")
     with pytest.raises(InputError, match=r"params\.yaml exists"):

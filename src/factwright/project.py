@@ -12,6 +12,8 @@ _FILES = (
     ".dvc/.gitignore",
     ".dvc/config",
     ".dvcignore",
+    "comparison/.gitignore",
+    "comparison/dvc.yaml",
     "data/.gitignore",
     "data/sample_facts.json",
     "dvc.yaml",

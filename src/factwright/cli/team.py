@@ -59,6 +59,21 @@ def schedule(
 
 
 @app.command()
+def compare(
+    methods: Annotated[list[str], Argument(help="Such as default specedit tailoredke.")],
+    out: Annotated[Path, Option(help="The folder for the table, the plot and the runs.")],
+) -> None:
+    """Write the facts of this folder's params.yaml with each method, guard off, and set the figures side by side."""
+    from factwright.experiments.plan import plan_of_methods
+
+    plan = plan_of_methods(Path("params.yaml"), methods)
+
+    from factwright.flows.experiment import run_experiment
+
+    typer.echo(f"{run_experiment(plan, out)}\nWrote table.parquet and plot.png to {out}.")
+
+
+@app.command()
 def stage(name: Stage) -> None:
     """Run one stage of dvc.yaml with the settings in params.yaml. `dvc repro` calls this."""
     from factwright.processes import end_with_parent

@@ -91,22 +91,24 @@ class RoundEditor:
         sentences = build_sentences(self.model, edits, self.prefixes, settings.rephrase.count, settings.contexts.chat)
         reader = KeyReader(self.model, sentences, settings.solve.stacked_keys, settings.solve.other_tokens == "held")
         (firsts, lasts), wanted = self.windows(targets).T, targets.states.to(self.model.device)
-        updates, keys, places, drops = {}, {}, {}, {}
+        updates, keys, places, drops, every = {}, {}, {}, {}, settings.targets.shifts == "every"
         for index, layer in enumerate(self.layers):
-            inside, every = (firsts <= layer) & (layer <= lasts), settings.targets.shifts == "every"
+            inside = (firsts <= layer) & (layer <= lasts)
             with self.model.using(self.weights):
                 every_key, others = reader.read(layer)
+                mean_keys = every_key.mean(1)
                 if every:
-                    shares = wanted[:, index] - self._spilled(layer, every_key.mean(1))
+                    shares = wanted[:, index] - self._spilled(layer, mean_keys)
                 else:
-                    shares = self._share(reader, layer, every_key, wanted, lasts)
+                    shares = self._share(reader, layer, mean_keys, wanted, lasts)
             shares[~inside] = 0
             update, drop = self.solvers[layer].solve(every_key, shares, forgotten.get(layer), others)
             if every:
-                update = topped_up(update, every_key.mean(1), wanted[:, index], settings.solve.gain)
+                update = topped_up(update, mean_keys, wanted[:, index], settings.solve.gain)
             places[layer] = inside.nonzero()[:, 0]
             keys[layer], updates[layer] = every_key[inside], Update(update.outputs[inside], update.inputs[inside])
-            reader.add(updates[layer])
+            if layer < self.layers[-1]:
+                reader.add(updates[layer])
             if drop:
                 drops[layer] = drop
         return Round(updates, keys, places, forgotten, drops)
@@ -118,13 +120,13 @@ class RoundEditor:
         return keys @ self.weights[layer].to(keys).T - keys @ self._base[layer].to(keys).T
 
     def _share(self, reader: KeyReader, layer: int, keys: Tensor, targets: Tensor, lasts: Tensor) -> Tensor:
-        """The layer's part of what h still lacks."""
+        """The layer's part of what h still lacks. `keys` is [facts, key]."""
         settings, layers = self.settings.solve, torch.tensor(self.layers)
         part: Part = "block" if self.settings.targets.site == "block" else "mlp"
         states = reader.states(lasts.clamp_min(layer), part)
         if settings.solver == "equality" and part == "mlp":
             # The constraint W k = v is on the averaged key, so W k is that key's, not the bare prompt's.
-            states[lasts == layer] = self.model.mlps[layer].output(keys[lasts == layer].mean(1))
+            states[lasts == layer] = self.model.mlps[layer].output(keys[lasts == layer])
         left = ((layer <= layers) & (layers <= lasts[:, None])).sum(1, keepdim=True).clamp_min(1).to(states)
         return (targets - states) / (left.sqrt() if settings.spread == "root" else left)
 

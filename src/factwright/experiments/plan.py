@@ -1,6 +1,6 @@
 """From an experiment's file and a size to the runs that it needs."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, TypeVar
@@ -9,6 +9,7 @@ from pydantic import Field, ValidationError
 
 from factwright.errors import InputError
 from factwright.facts.reading import DATA_SETS
+from factwright.pins import Pins
 from factwright.settings.parsing import flatten, make_settings, read_mapping
 from factwright.settings.schema import Count, Natural, Section, Settings
 
@@ -108,6 +109,16 @@ def read_plan(path: Path, size: str, params_path: Path, given: Mapping[str, Any]
             for name, own in experiment.rows.items():
                 rows.append(Row(data, name, make_settings(_merged(common, point, own), f"{path}, row {name}")))
     return Plan(experiment.title, experiment.metrics, bool(curve), experiment.spectra, rows)
+
+
+def plan_of_methods(params_path: Path, methods: Sequence[str]) -> Plan:
+    """A project's own settings under each method, at the commits that the project has pinned."""
+    given, pins, rows = read_mapping(params_path), Pins(params_path.parent), []
+    for method in dict.fromkeys(methods):
+        settings = make_settings(_merged(given, {"method": method, "guard.enabled": False}), str(params_path))
+        rows.append(Row(Path(settings.facts.source).stem, method, pins.apply(settings)))
+    pins.save()
+    return Plan("The methods side by side", list(_METRICS), False, 0, rows)
 
 
 def _merged(*layers: Mapping[str, Any]) -> dict[str, Any]:

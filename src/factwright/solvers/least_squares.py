@@ -90,7 +90,7 @@ def least_squares(
 
     It is computed as R (I + Kᵀ A⁻¹ K)⁻¹ Kᵀ A⁻¹, so that rounds with the same A share its factor. `keys` is
     [facts, stacked, key] and `residuals` [facts, state]. A fact's keys all take its residual, so Δ has one rank
-    for each fact. A `also` holds these rows and signs, as for `including`: they are keys with no residual.
+    for each fact. `also` is more rows and their signs, which join A as in `including`.
     """
     rows = keys.double().flatten(0, 1)
     own, signs = len(rows), rows.new_ones(len(rows))
