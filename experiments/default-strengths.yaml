@@ -10,5 +10,6 @@ rows:
   alphaedit 3: {method: alphaedit, solve.null_ridge: 3}
   alphaedit 10: {method: alphaedit, solve.null_ridge: 10}
   alphaedit 30: {method: alphaedit, solve.null_ridge: 30}
+  specedit 1000: {method: specedit, solve.strength: 1000}
   specedit 2000: {method: specedit, solve.strength: 2000}
   specedit 4000: {method: specedit, solve.strength: 4000}

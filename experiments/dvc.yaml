@@ -1,6 +1,20 @@
 # dvc repro experiments/dvc.yaml:specedit@table2-gpt2
 # The store knows what has changed, the content of local sources included, and recomputes nothing else.
 stages:
+  default:
+    matrix:
+      experiment: [strengths, counterfact]
+      size: [gpt2]
+    cmd: >-
+      factwright experiment default-${item.experiment}.yaml --size ${item.size}
+      --out results/default-${item.experiment}-${item.size}
+    always_changed: true
+    deps:
+      - default-${item.experiment}.yaml
+      - params.yaml
+    outs:
+      - results/default-${item.experiment}-${item.size}
+
   specedit:
     matrix:
       experiment: [table1, table2, table3, table4, table5, figure1, figure3]

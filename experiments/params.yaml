@@ -2,6 +2,8 @@
 data:
   counterfact: multi_counterfact
   zsre: zsre
+  # CounterFact records outside the first 2,000, for tuning. Put them here.
+  counterfact_dev: ../data/counterfact_dev.json
   similar_subjects: ../data/similar_subjects.json
   # Yao et al.'s portability sets have no address to download from by name. Put them here.
   counterfact_one_hop: ../data/portability/counterfact_portability_gpt4.json

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from factwright.errors import InputError
 from factwright.model.passes import keys_at, logits_at, states_after
 from factwright.model.sampling import complete, sample
+from factwright.model.scores import log_probabilities
 from factwright.model.tokens import encode_answers, last_token_positions
 from factwright.model.tree import TokenTree, in_groups
 from tests.conftest import load
@@ -152,3 +153,23 @@ def test_pickled_weights_are_never_loaded(tiny, tiny_folder, tmp_path):
     (folder / "model.safetensors").rename(folder / "pytorch_model.bin")
     with pytest.raises(InputError, match="safetensors"):
         load(folder)
+
+
+@pytest.mark.parametrize("whole", [[], [3, 0]])
+def test_log_probabilities_in_place_have_autograds_gradient(whole):
+    torch.manual_seed(0)
+    logits, whole = torch.randn(4, 9, requires_grad=True), torch.tensor(whole, dtype=torch.long)
+    rows, tokens = torch.tensor([[0, 0, 1], [2, 0, 0]]), torch.tensor([[5, 5, 2], [8, 1, -1]])
+    scores = logits.log_softmax(-1)
+    expected, found = (scores[rows, tokens], scores[whole]), log_probabilities(logits.clone(), rows, tokens, whole)
+    weights = [torch.randn_like(each) for each in expected]
+    torch.testing.assert_close(found, expected)
+    torch.testing.assert_close(*(torch.autograd.grad(each, logits, weights) for each in (found, expected)))
+
+
+def test_a_long_text_and_a_short_one_get_the_networks_own_logits_and_leave_it_as_it_was(tiny):
+    for length in (5, min(tiny.max_length, 200)):
+        tokens = torch.arange(length, device=tiny.device)
+        found = logits_at(tiny, TokenTree([tokens.tolist()]).batch(tiny.device), tokens)
+        assert not any("forward" in vars(module) for module in tiny.network.modules())
+        torch.testing.assert_close(found, tiny.network(tokens[None]).logits[0], atol=1e-4, rtol=1e-4)

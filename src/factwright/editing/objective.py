@@ -67,8 +67,8 @@ class Objective:
         batch, top = tree.batch(model.device, nodes, record=memory), len(model.blocks) - 1
         outputs = outputs_at(model, batch, [*above, top], self.start, self._entering(nodes)) | outputs
         sites |= {layer: list(range(len(earlier), len(nodes))) for layer in above}
-        kept = len(earlier)
-        self.past = Past(nodes[:kept], {layer: (k[:kept], v[:kept]) for layer, (k, v) in memory.items()})
+        past = slice(len(earlier))
+        self.past = Past(nodes[past], {layer: (keys[past], values[past]) for layer, (keys, values) in memory.items()})
         self.unshifted = torch.stack([outputs[layer][part][sites[layer]] for layer, part in self.shifted], 1)
         """[facts, shifted, state]"""
         blocks = torch.stack([outputs[layer]["block"][sites[layer]] for layer, _ in self.shifted], 1)

@@ -65,6 +65,7 @@ class RoundEditor:
             for layer in shaped_layers(settings)
         }
         self.restraint = Restraint(settings.solve.restraint, settings.solve.rect_share)
+        self._tried: tuple[Round, Weights] | None = None
 
     def targets(self, edits: Sequence[Edit]) -> Targets:
         return self.search()(edits)
@@ -141,12 +142,16 @@ class RoundEditor:
         }
 
     def commit(self, solved: Round) -> None:
-        self.weights = self._added(solved)
+        self.weights, self._tried = self._added(solved), None
         for layer, solver in self.solvers.items():
             solver.remember(solved.keys[layer].to(self.model.device), solved.forgotten.get(layer))
 
     def _added(self, solved: Round) -> Weights:
-        return {layer: self.restraint.add(weight, solved.updates[layer]) for layer, weight in self.weights.items()}
+        """The last round tried keeps its sums, since as a rule it is committed next."""
+        if not self._tried or self._tried[0] is not solved:
+            added = {layer: self.restraint.add(weight, solved.updates[layer]) for layer, weight in self.weights.items()}
+            self._tried = solved, added
+        return self._tried[1]
 
 
 def shaped_layers(settings: Settings) -> Sequence[int]:

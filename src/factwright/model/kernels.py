@@ -41,8 +41,7 @@ class ThinProducts:
         self._layers = [
             layer
             for layer in blocks.modules()
-            if isinstance(layer, nn.Linear | Conv1D)
-            and type(layer) in (nn.Linear, Conv1D)
+            if (type(layer) is nn.Linear or type(layer) is Conv1D)
             and "forward" not in vars(layer)
             and _on_cpu(layer.weight)
             and not len(layer.weight) % _BLOCK_ROWS
@@ -66,13 +65,18 @@ def _on_cpu(weight: Tensor) -> bool:
 
 
 class _HeadProduct(torch.autograd.Function):
-    """Each block's product goes straight to its place in what may be hundreds of megabytes."""
+    """The logits are made in blocks, and the gradient in one product."""
 
     @staticmethod
     def forward(context: Any, states: Tensor, weight: Tensor) -> Tensor:
-        context.weight, logits = weight, states.new_empty(*states.shape[:-1], len(weight))
+        context.weight, rows = weight, states.flatten(0, -2)
+        if len(rows) <= _FEW_TOKENS:
+            whole = len(weight) // _BLOCK_ROWS * _BLOCK_ROWS
+            return torch.cat([_by_outputs(states, weight[:whole]), states @ weight[whole:].T], -1)
+        # Each product goes straight to its place in what may be hundreds of megabytes.
+        logits = states.new_empty(*states.shape[:-1], len(weight))
         for block, place in zip(weight.split(_HEAD_ROWS), logits.flatten(0, -2).split(_HEAD_ROWS, 1), strict=True):
-            torch.mm(states.flatten(0, -2), block.T, out=place)
+            torch.mm(rows, block.T, out=place)
         return logits
 
     @staticmethod
@@ -86,11 +90,7 @@ class BlockedHead(nn.Module):
         self.head = head
 
     def forward(self, states: Tensor) -> Tensor:
-        if states.shape[:-1].numel() <= _FEW_TOKENS:
-            weight, whole = self.head.weight, len(self.head.weight) // _BLOCK_ROWS * _BLOCK_ROWS
-            logits = torch.cat([_by_outputs(states, weight[:whole]), states @ weight[whole:].T], -1)
-        else:
-            logits = _HeadProduct.apply(states, self.head.weight)  # type: ignore[no-untyped-call]
+        logits: Tensor = _HeadProduct.apply(states, self.head.weight)  # type: ignore[no-untyped-call]
         return logits if self.head.bias is None else logits + self.head.bias
 
 

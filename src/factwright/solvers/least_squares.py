@@ -12,16 +12,20 @@ class Inverse:
     """Multiplies float64 rows [count, key] by the inverse of a preserved term A."""
 
     times: Callable[[Tensor], Tensor]
-    whiten: Callable[[Tensor], Tensor] | None = None
-    """The same for a square root of that inverse, which costs half as much."""
+    halves: tuple[Callable[[Tensor], Tensor], Callable[[Tensor], Tensor]] | None = None
+    """The same for a square root of that inverse and for its transpose, which cost half as much each."""
 
     def __call__(self, rows: Tensor) -> Tensor:
         return self.times(rows)
 
-    def overlaps(self, rows: Tensor) -> Tensor:
-        """rows A⁻¹ rowsᵀ"""
-        left = (self.whiten or self.times)(rows)
-        return left @ (left if self.whiten else rows).T
+    def overlaps(self, rows: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
+        """rows A⁻¹ rowsᵀ, and what takes weights w to w rows A⁻¹ without doing that work again."""
+        if not self.halves:
+            directions = self.times(rows)
+            return directions @ rows.T, lambda weights: weights @ directions
+        first, second = self.halves
+        whitened = first(rows)
+        return whitened @ whitened.T, lambda weights: second(weights @ whitened)
 
 
 @dataclass(frozen=True)
@@ -70,8 +74,12 @@ def invert(preserved: Tensor, definite: bool = True) -> Inverse:
         half: Tensor = torch.linalg.solve_triangular(factor, rows.T, upper=False)
         return half.T.masked_fill_(failed > 0, torch.nan)
 
+    def finish(rows: Tensor) -> Tensor:
+        whole: Tensor = torch.linalg.solve_triangular(factor.T, rows.T, upper=True)
+        return whole.T
+
     # cholesky_solve would copy the factor each time.
-    return Inverse(lambda rows: torch.linalg.solve_triangular(factor.T, whiten(rows).T, upper=True).T, whiten)
+    return Inverse(lambda rows: finish(whiten(rows)), (whiten, finish))
 
 
 def including(inverse: Inverse, rows: Tensor, signs: Tensor) -> Inverse:
@@ -98,10 +106,10 @@ def least_squares(
         rows, signs = torch.cat([rows, also[0].to(rows)]), torch.cat([signs, also[1].to(rows)])
     # Either the keys' overlaps or their sum of products is inverted, whichever is the smaller.
     if len(rows) <= rows.shape[1]:
-        system, owners = inverse.overlaps(rows), rows.new_zeros(len(rows), len(keys))
+        (system, combined), owners = inverse.overlaps(rows), rows.new_zeros(len(rows), len(keys))
         system.diagonal().add_(signs)
         owners[:own] = torch.eye(len(keys)).repeat_interleave(keys.shape[1], 0)
-        inputs = inverse(torch.linalg.solve_ex(system, owners).result.T @ rows)
+        inputs = combined(torch.linalg.solve_ex(system, owners).result.T)
     else:
         directions = inverse(rows)
         system = (directions.T * signs) @ rows
