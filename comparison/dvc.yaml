@@ -13,4 +13,6 @@ stages:
     params:
       - params.yaml:
     outs:
-      - comparison/results
+      # Were it cached, `dvc pull` would fail in every project that has not run this stage.
+      - comparison/results:
+          cache: false

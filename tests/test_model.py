@@ -167,8 +167,9 @@ def test_log_probabilities_in_place_have_autograds_gradient(whole):
     torch.testing.assert_close(*(torch.autograd.grad(each, logits, weights) for each in (found, expected)))
 
 
-def test_a_long_text_and_a_short_one_get_the_networks_own_logits_and_leave_it_as_it_was(tiny):
-    for length in (5, min(tiny.max_length, 200)):
+def test_a_long_text_and_a_short_one_get_the_networks_own_logits_and_leave_it_as_it_was(tiny, monkeypatch):
+    monkeypatch.setattr("factwright.model.attention._LONG_TILE", 48)
+    for length in (5, 100):
         tokens = torch.arange(length, device=tiny.device)
         found = logits_at(tiny, TokenTree([tokens.tolist()]).batch(tiny.device), tokens)
         assert not any("forward" in vars(module) for module in tiny.network.modules())

@@ -66,20 +66,33 @@ def test_moment_diagonals(case):
         assert torch.equal(moment, moment.T)
 
 
-def log_softmax_in_sixteen_lanes(logits, _dim, out):
+class LogSoftmaxInSixteenLanes(torch.autograd.Function):
     """torch's CPU kernel as it rounds with AVX-512, which is how the reference tensors were rounded.
 
     The kernel sums the vocabulary in one float32 accumulator for each SIMD lane, and drops terms that are
     too small to register. gpt2's targets feel that: with AVX2's eight lanes they move by 3e-4.
     """
-    logits = logits - logits.amax(1, keepdim=True)
-    lanes = (torch.arange(logits.shape[1]) % 16).expand_as(logits)
-    totals = torch.zeros(len(logits), 16).scatter_add_(1, lanes, logits.exp()).sum(1, keepdim=True)
-    return torch.sub(logits, totals.log(), out=out)
+
+    @staticmethod
+    def total(terms):
+        lanes = (torch.arange(terms.shape[-1]) % 16).expand_as(terms)
+        return torch.zeros(len(terms), 16).scatter_add_(1, lanes, terms).sum(1, keepdim=True)
+
+    @staticmethod
+    def forward(context, logits):
+        logits = logits - logits.amax(1, keepdim=True)
+        scores = logits - LogSoftmaxInSixteenLanes.total(logits.exp()).log()
+        context.save_for_backward(scores)
+        return scores
+
+    @staticmethod
+    def backward(context, gradient):
+        return gradient - context.saved_tensors[0].exp() * LogSoftmaxInSixteenLanes.total(gradient)
 
 
 def test_targets(case, monkeypatch):
-    monkeypatch.setattr(torch, "log_softmax", log_softmax_in_sixteen_lanes)
+    monkeypatch.setattr(torch.Tensor, "log_softmax", lambda logits, _dim: LogSoftmaxInSixteenLanes.apply(logits))
+    monkeypatch.setattr(torch, "log_softmax", lambda logits, dim, out: out.copy_(logits.log_softmax(dim)))
     targets = editor_for(case, "memit").targets(case.edits[:3])
     assert relative_error(targets.states, case.expected["targets.round1"], dim=1) < 1e-4
 
