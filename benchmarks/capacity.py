@@ -6,6 +6,7 @@ python -m benchmarks.capacity FACTS FOLDER default:10000 memit-history:2000:solv
 from collections.abc import Iterator
 from pathlib import Path
 from statistics import fmean
+from tempfile import TemporaryDirectory
 from typing import Annotated
 
 import polars as pl
@@ -34,13 +35,16 @@ def main(
     facts: str, folder: Path, runs: list[str], assignments: Annotated[list[str] | None, typer.Option("--set")] = None
 ) -> None:
     """Each run is METHOD:FACTS, with any settings of its own after further colons."""
+    folder.mkdir(parents=True, exist_ok=True)
     rows = []
     with prefect_api():
         for method, limit, *own in (run.split(":") for run in runs):
             values = {"method": method, "facts.source": facts, "facts.limit": limit, "guard.enabled": False}
-            for row in curve(make_settings(values | parse_assignments((assignments or []) + own)), folder / method):
-                print(row, flush=True)
-                rows.append(row)
+            settings = make_settings(values | parse_assignments((assignments or []) + own))
+            with TemporaryDirectory() as out:
+                for row in curve(settings, Path(out)):
+                    rows.append({"method": " ".join([method, *own])} | row)
+                    print(rows[-1], flush=True)
     table = pl.DataFrame(rows)
     table.write_parquet(folder / "capacity.parquet")
     plot(table).savefig(folder / "capacity.png", dpi=90)
@@ -61,7 +65,7 @@ def curve(settings: Settings, out: Path) -> Iterator[dict[str, object]]:
                 latest = {each.edit.prompt: Question(each.row, each.edit.prompt, each.edit.target) for each in written}
                 with model.using(model.as_exported(weights)):
                     right, ratio = answered(model, list(latest.values())), perplexity(model, text) / before
-                yield {"method": settings.method, "facts": len(written), "answers": 100 * fmean(right), "ratio": ratio}
+                yield {"facts": len(written), "answers": 100 * fmean(right), "ratio": ratio}
 
 
 def plot(table: pl.DataFrame) -> Figure:
