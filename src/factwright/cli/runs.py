@@ -1,7 +1,7 @@
 """The commands that make a run and work on one."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 from typer import Argument, Option
@@ -9,6 +9,9 @@ from typer import Argument, Option
 from factwright.cli.summary import print_metrics, print_trials, printable
 from factwright.errors import InputError
 from factwright.settings.presets import METHODS
+
+if TYPE_CHECKING:
+    from factwright.experiments.plan import Plan
 
 app = typer.Typer()
 
@@ -183,8 +186,10 @@ def experiment(
     from factwright.experiments.plan import read_plan
     from factwright.settings.parsing import parse_assignments
 
-    plan = read_plan(file, size, params or file.with_name("params.yaml"), parse_assignments(assignments or []))
+    run_plan(read_plan(file, size, params or file.with_name("params.yaml"), parse_assignments(assignments or [])), out)
 
+
+def run_plan(plan: "Plan", out: Path) -> None:
     from factwright.flows.experiment import run_experiment
 
     typer.echo(f"{run_experiment(plan, out)}\nWrote table.parquet and plot.png to {out}.")

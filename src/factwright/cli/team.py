@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
+from factwright.cli.runs import run_plan
 from factwright.cli.summary import print_metrics
 
 if TYPE_CHECKING:
@@ -66,11 +67,7 @@ def compare(
     """Write the facts of this folder's params.yaml with each method, guard off, and set the figures side by side."""
     from factwright.experiments.plan import plan_of_methods
 
-    plan = plan_of_methods(Path("params.yaml"), methods)
-
-    from factwright.flows.experiment import run_experiment
-
-    typer.echo(f"{run_experiment(plan, out)}\nWrote table.parquet and plot.png to {out}.")
+    run_plan(plan_of_methods(Path("params.yaml"), methods), out)
 
 
 @app.command()

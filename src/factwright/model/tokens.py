@@ -38,7 +38,9 @@ def encode_answers(model: LanguageModel, pairs: Sequence[tuple[str, str]]) -> li
 def last_token_positions(model: LanguageModel, spans: Sequence[tuple[str, int]]) -> list[int]:
     """For each (text, end), the position of the last token that holds a part of text[:end]."""
     offsets = model.tokenize([text for text, _ in spans])["offset_mapping"]
-    return [
-        len(model.opening) + sum(start < end for start, _ in tokens) - 1
-        for tokens, (_, end) in zip(offsets, spans, strict=True)
-    ]
+    return [last_token_position(model, tokens, end) for tokens, (_, end) in zip(offsets, spans, strict=True)]
+
+
+def last_token_position(model: LanguageModel, offsets: Sequence[tuple[int, int]], end: int) -> int:
+    """The same for one text, from its tokens' offsets."""
+    return len(model.opening) + sum(start < end for start, _ in offsets) - 1

@@ -1,11 +1,11 @@
 """The names in a text. Edits are keyed on names, and so spill mostly onto other names."""
 
 import re
-from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 
 from factwright.model.language_model import LanguageModel
+from factwright.model.tokens import last_token_position
 from factwright.model.tree import shared_length
 
 _LONGEST = 5
@@ -22,9 +22,8 @@ def name_ends(model: LanguageModel, document: Sequence[int]) -> list[int]:
     """The position of each name's last token, as far as the document's text gives the same tokens again."""
     text = _text(model, document)
     encoded = model.tokenize([text])
-    starts = [start for start, _ in encoded["offset_mapping"][0]]
     alike = shared_length(document, model.opening + encoded["input_ids"][0])
-    positions = (len(model.opening) + bisect_left(starts, end) - 1 for _, end in _names(text))
+    positions = (last_token_position(model, encoded["offset_mapping"][0], end) for _, end in _names(text))
     return [position for position in positions if position < alike]
 
 
