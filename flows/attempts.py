@@ -5,16 +5,16 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from factwright.editing.guard import Objection, objection, question_texts, questions_to_keep
+from factwright.editing.guard import question_texts
 from factwright.editing.ledger import Ledger, Plan
 from factwright.editing.rounds import Round, forgotten_keys
 from factwright.evaluation.likelihood import as_continuations
+from factwright.flows.guarding import Guard, Verdict
 from factwright.flows.preparation import Prepared
-from factwright.statistics.entries import text_of
 from factwright.store import Entry
 from factwright.tasks.editing import round_of, round_task, targets_of
-from factwright.tasks.evaluation import ModelState, number_of, perplexity_task, table_of
-from factwright.tasks.guard import answers_task, blame_task, blamed_of
+from factwright.tasks.evaluation import ModelState
+from factwright.tasks.guard import blame_task, blamed_of
 
 
 @dataclass(frozen=True)
@@ -26,20 +26,16 @@ class Attempt:
     windows: Tensor
     entries: dict[str, Entry]
     target_loss: float
-    perplexity: float
-    objection: Objection | None
+    verdict: Verdict
     blamed: list[int]
 
 
 class Trial:
-    """A run's committed rounds, and what each try at the next is measured on. Facts go by their numbers."""
+    """A run's committed rounds, and the tries at the next. Facts go by their numbers."""
 
     def __init__(self, prepared: Prepared) -> None:
         self.prepared, self.editor = prepared, prepared.editor
-        self.text = text_of(prepared.inputs.statistics.text, "guard")
-        self.questions = questions_to_keep(self.editor.settings.guard)
-        self.baseline = perplexity_task(ModelState.unedited(self.editor.model), self.text)
-        self.unedited = number_of(self.baseline)
+        self.guard = Guard(self.editor.model, self.editor.settings, prepared.inputs.statistics.text)
         self.ledger = Ledger(prepared.edits)
         self.committed: list[Entry] = []
 
@@ -61,19 +57,15 @@ class Trial:
         )
         targets, solved = targets_of(search).select(places), round_of(solution, editor.layers)
         state = ModelState.after_round(editor.model, editor.weights_after(solved), solution.key, editor.restraint.kind)
-        entries = {"targets": search, "solve": solution, "guard": perplexity_task(state, self.text)}
-        kept, blamed = [], []
-        if self.questions:
-            entries["answers"] = answers_task(state, self.questions)
-            kept = table_of(entries["answers"])["kept"].to_list()
-        perplexity, answers = number_of(entries["guard"]), zip(self.questions, kept, strict=True)
-        if refusal := objection(state.weights, perplexity / self.unedited, answers, editor.settings):
-            texts = question_texts(editor.model, refusal.changed) if refusal.changed else as_continuations(self.text)
+        verdict, blamed = self.guard.judge(state), []
+        entries = {"targets": search, "solve": solution} | verdict.entries
+        if refusal := verdict.objection:
+            texts = question_texts(editor.model, refusal.changed) or as_continuations(self.guard.text)
             entries["blame"] = blame_task(editor, state, solved, targets, list(map(len, plan.groups)), texts)
             guilty = {number for index in blamed_of(entries["blame"]) for number in plan.groups[index]}
             blamed = [number for number in plan.new if number in guilty]
         loss, windows = targets.losses.mean().item(), editor.windows(targets)
-        return Attempt(plan, searched, solved, windows, entries, loss, perplexity, refusal, blamed)
+        return Attempt(plan, searched, solved, windows, entries, loss, verdict, blamed)
 
     def commit(self, attempt: Attempt) -> None:
         self.editor.commit(attempt.solved)

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 
 from prefect import flow
@@ -10,20 +9,12 @@ from prefect import flow
 from factwright.editing.guard import Objection
 from factwright.editing.ledger import Ledger
 from factwright.flows.attempts import Attempt, Trial
-from factwright.flows.outputs import Journal
+from factwright.flows.journal import Journal
+from factwright.flows.outputs import EditOutcome
 from factwright.flows.preparation import Inputs, Prepared, prepare
 from factwright.progress import progress
 from factwright.settings.schema import Settings
-from factwright.store import Entry
 from factwright.tasks.workers import ahead
-
-
-@dataclass
-class EditOutcome:
-    entries: dict[str, Entry] = field(default_factory=dict)
-    """All that the rounds computed, by a name such as `0001/targets`."""
-    stopped: str | None = None
-    """The guard's message, if it stopped the run."""
 
 
 @flow
@@ -32,7 +23,7 @@ def edit_rounds(settings: Settings, inputs: Inputs, out: Path) -> EditOutcome:
     prepared = prepare(settings, inputs)
     trial, size, facts = Trial(prepared), settings.round_size, len(prepared.facts)
     journal = Journal(trial)
-    outcome = EditOutcome({"prefixes": prepared.prefixes, "0000/guard": trial.baseline})
+    outcome = EditOutcome({"prefixes": prepared.prefixes, "0000/guard": trial.guard.unedited})
     rounds = [range(start, min(start + size, facts)) for start in range(0, facts, size)]
     if settings.targets.model == "unedited":
         ledger, unedited = Ledger(prepared.edits), prepared.editor.model.state_key
@@ -43,7 +34,7 @@ def edit_rounds(settings: Settings, inputs: Inputs, out: Path) -> EditOutcome:
             if outcome.stopped:
                 break
             bar.update(len(numbers))
-    trial.editor.solvers.clear()  # Their matrices make room for the patch.
+    trial.editor.close()
     journal.write(out)
     return outcome
 
@@ -54,16 +45,17 @@ def _write_round(numbers: Sequence[int], trial: Trial, journal: Journal, outcome
     while numbers:
         began = time.perf_counter()
         attempt = trial.attempt(numbers, attempt)
-        name = f"{journal.next_round:04}" + (f"/refused-{len(journal.aside)}" if attempt.objection else "")
+        objection = attempt.verdict.objection
+        name = f"{journal.next_round:04}" + (f"/refused-{len(journal.aside)}" if objection else "")
         outcome.entries |= {f"{name}/{step}": entry for step, entry in attempt.entries.items()}
-        if not attempt.objection:
+        if not objection:
             trial.commit(attempt)
         elif not attempt.blamed or len(journal.aside) + len(attempt.blamed) > trial.editor.settings.guard.set_aside:
-            outcome.stopped = _refusal(attempt, attempt.objection, journal, trial.prepared)
+            outcome.stopped = _refusal(attempt, objection, journal, trial.prepared)
         journal.add(attempt, time.perf_counter() - began, bool(outcome.stopped))
-        if outcome.stopped or not attempt.objection:
+        if outcome.stopped or not objection:
             return
-        journal.set_aside(attempt, attempt.objection.cause)
+        journal.set_aside(attempt, objection.cause)
         numbers = [number for number in attempt.plan.new if number not in attempt.blamed]
 
 

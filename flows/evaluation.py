@@ -1,4 +1,4 @@
-"""The flow that scores a patch: every fact it holds, on the final model and on the unedited one."""
+"""The flow that scores a run: every fact it holds, on the final model and on the unedited one."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,6 +13,7 @@ from factwright.evaluation.summary import evenly
 from factwright.facts.record import Fact
 from factwright.facts.table import FACTS_FILE, read_facts_table
 from factwright.files import write_table
+from factwright.flows.baselines import holding
 from factwright.flows.comparison import Report, compare, round_numbers, with_old_answers, with_rounds, write_comparison
 from factwright.flows.timing import timed
 from factwright.model.language_model import LanguageModel
@@ -39,14 +40,14 @@ _RETENTION_SCHEMA = pl.Schema(
 
 @flow
 def evaluate(settings: Settings, run: Path, text: Entry, seconds: dict[str, float], out: Path) -> Report:
-    """Writes to `out` the figures of the patch in `run`. `seconds` are the earlier stages'."""
+    """Writes to `out` the figures of `run`. `seconds` are the earlier stages'."""
     seconds = dict(seconds)
     with timed(seconds, "evaluate"):
-        model, patch = base_model(settings), Patch.load(run / PATCH_FILE)
+        model, patch = base_model(settings), Patch.load(run / PATCH_FILE) if settings.changes_weights else None
         written = with_old_answers(ModelState.unedited(model), read_facts_table(run / FACTS_FILE))
         report, cases = compare(
             ModelState.unedited(model),
-            [(ModelState.patched(model, patch), len(written))],
+            [(ModelState.patched(model, patch) if patch else holding(settings, written), len(written))],
             written,
             read_rephrasings(run),
             text_of(text, "perplexity"),
@@ -56,17 +57,17 @@ def evaluate(settings: Settings, run: Path, text: Entry, seconds: dict[str, floa
             name: pl.read_parquet(run / f"{name}.parquet", glob=False) for name in ("facts", "rounds", "set_aside")
         }
         report["set_aside"] = tables["set_aside"]["row"].to_list()
-        retention = _retention(model, patch, written, settings.evaluation.retention_facts)
-        write_table(out / RETENTION_FILE, retention)
-        cases = with_rounds(cases, patch.header.round_sizes)
-        write_report(out, report, patch.header.recipe, cases=cases, retention=retention, **tables)
+        scored = _retention(model, patch, written, settings.evaluation.retention_facts) if patch else []
+        write_table(out / RETENTION_FILE, retention := pl.concat([pl.DataFrame(schema=_RETENTION_SCHEMA), *scored]))
+        cases = with_rounds(cases, patch.header.round_sizes if patch else [len(written)])
+        write_report(out, report, settings.model_dump(), cases=cases, retention=retention, **tables)
     write_comparison(out, report, cases, seconds)
     return report
 
 
-def _retention(model: LanguageModel, patch: Patch, facts: Sequence[Fact], count: int) -> pl.DataFrame:
+def _retention(model: LanguageModel, patch: Patch, facts: Sequence[Fact], count: int) -> list[pl.DataFrame]:
     """After each round, `count` of its facts and `count` earlier ones: the same cost for every round."""
-    tables, rounds = [pl.DataFrame(schema=_RETENTION_SCHEMA)], round_numbers(patch.header.round_sizes)
+    tables, rounds = [], round_numbers(patch.header.round_sizes)
     bounds = pairwise(accumulate(patch.header.round_sizes if count else [], initial=0))
     steps = zip(bounds, patch.header.round_keys, patch.replay(model), strict=False)
     for number, ((start, end), key, weights) in enumerate(steps, start=1):
@@ -79,4 +80,4 @@ def _retention(model: LanguageModel, patch: Patch, facts: Sequence[Fact], count:
             [(number, facts[i].row, rounds[i]) for i in chosen], list(_RETENTION_SCHEMA.items())[:3], orient="row"
         )
         tables.append(places.hstack(scores.select("efficacy", "answer_accuracy")))
-    return pl.concat(tables)
+    return tables

@@ -35,6 +35,8 @@ def run_experiment(plan: Plan, out: Path) -> str:
     for row in plan.rows:  # A bad last row is found before the first one's hours.
         read_facts(row.settings.facts)
         fit_to_model(row.settings)
+        if plan.spectra:
+            row.settings.refuse_baseline("a figure of spectra")
     tables = []
     with session(plan.rows[0].settings.hardware), progress(plan.title, len(plan.rows), "runs") as bar:
         rows, jobs = _on_equal_terms([_in_one_process(row) for row in plan.rows], out), []

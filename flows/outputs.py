@@ -1,22 +1,28 @@
 """The files that editing leaves in a run's folder."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import polars as pl
-import torch
-from torch import Tensor
 
 from factwright.editing.patch import PATCH_FILE, Patch, PatchHeader
+from factwright.facts.record import Fact
 from factwright.facts.table import FACTS_FILE, SET_ASIDE_FILE, SET_ASIDE_SCHEMA, facts_table, replaced_row
 from factwright.files import write_table
-from factwright.flows.attempts import Attempt, Trial
-from factwright.flows.preparation import Prepared
+from factwright.flows.guarding import Verdict
+from factwright.flows.preparation import Inputs
 from factwright.flows.record import write_record
 from factwright.model.loading import pinned
 from factwright.rephrasing.table import REPHRASINGS_FILE
-from factwright.tasks.editing import round_of
+from factwright.settings.schema import Settings
+from factwright.solvers.least_squares import Update
+from factwright.store import Entry
 from factwright.tasks.facts import left_out_of
+from factwright.tasks.models import base_model
+
+Window = Sequence[int | None]
+"""A fact's first and last layer, if it is in any."""
 
 ROUNDS_FILE = "rounds.parquet"
 
@@ -42,92 +48,68 @@ _ROUNDS_SCHEMA = pl.Schema(
 )
 
 
-class Journal:
-    """What became of each try at a round, and of each fact."""
+@dataclass
+class EditOutcome:
+    entries: dict[str, Entry] = field(default_factory=dict)
+    """All that the rounds computed, by a name such as `0001/targets`."""
+    stopped: str | None = None
+    """The guard's message, if it stopped the run."""
 
-    def __init__(self, trial: Trial) -> None:
-        self._trial, self._prepared = trial, trial.prepared
-        self._rows: list[dict[str, object]] = []
-        self._new: list[list[int]] = []
-        self._windows: dict[int, Tensor] = {}
-        self._replaced: dict[int, int] = {}
-        self.aside: list[tuple[object, ...]] = []
 
-    @property
-    def next_round(self) -> int:
-        return len(self._new) + 1
+def round_row(number: int, facts: int, total: int, entry: Entry, verdict: Verdict, seconds: float) -> dict[str, object]:
+    """What any editor's try at a round has to tell."""
+    return {
+        "round": number,
+        "facts": facts,
+        "total_facts": total,
+        "committed": not verdict.objection,
+        "blamed_rows": [],
+        "guard_perplexity": verdict.perplexity,
+        "perplexity_ratio": verdict.ratio,
+        "drops": [],
+        "seconds": seconds,
+        "key": entry.key,
+    }
 
-    def add(self, attempt: Attempt, seconds: float, stopped: bool) -> None:
-        """Once the try has been committed, if it is to be."""
-        plan = attempt.plan
-        self._rows.append(
-            {
-                "round": self.next_round,
-                "facts": len(plan.new),
-                "total_facts": len(self._trial.ledger.held) + (len(plan.new) if attempt.objection else 0),
-                "committed": not attempt.objection,
-                "stopped": stopped,
-                "blamed_rows": [self._prepared.facts[number].row for number in attempt.blamed],
-                "target_loss": attempt.target_loss,
-                "guard_perplexity": attempt.perplexity,
-                "perplexity_ratio": attempt.perplexity / self._trial.unedited,
-                "drops": [{"layer": layer} | vars(drop) for layer, drop in attempt.solved.drops.items()],
-                "seconds": seconds,
-                "key": attempt.entries["solve"].key,
-            }
-        )
-        if not attempt.objection:
-            self._new.append(plan.new)
-            self._windows |= dict(zip(plan.written, attempt.windows.split(1), strict=True))
-            self._replaced |= plan.replaced
 
-    def set_aside(self, attempt: Attempt, cause: str) -> None:
-        """The facts that are blamed. The next try also lacks those that this one's own facts replaced."""
-        reason = f"With it in the round, {cause}"
-        for fact in (self._prepared.facts[number] for number in attempt.blamed):
-            self.aside.append((fact.row, fact.edit.prompt, fact.edit.target, self.next_round, reason))
-        self._replaced |= {n: by for n, by in attempt.plan.replaced.items() if n not in self._trial.ledger.held}
+def write_rounds(out: Path, rows: Sequence[Mapping[str, object]]) -> None:
+    write_table(out / ROUNDS_FILE, pl.DataFrame(rows, _ROUNDS_SCHEMA))
 
-    def write(self, out: Path) -> None:
-        """A row for each try, and the patch and the facts of those that were committed."""
-        editor, table = self._prepared.editor, pl.DataFrame(self._rows, _ROUNDS_SCHEMA)
-        committed, base = table.filter("committed"), pinned(editor.settings.model)
-        held = self._trial.ledger.held
-        header = PatchHeader(
-            base_name=base.name,
-            base_revision=base.revision,
-            base_fingerprint=editor.model.weights_fingerprint,
-            layers=editor.layers,
-            restraint=editor.restraint.kind,
-            rect_share=editor.restraint.rect_share,
-            round_keys=committed["key"].to_list(),
-            round_sizes=[sum(number in held for number in new) for new in self._new],
-            recipe=editor.settings.model_dump(exclude={"hardware"}),
-        )
-        Patch(header, [round_of(entry, editor.layers).updates for entry in self._trial.committed]).save(
-            out / PATCH_FILE
-        )
-        write_table(out / ROUNDS_FILE, table)
-        write_facts(
-            out, self._prepared, {number: self._windows[number] for number in sorted(held)}, self._replaced, self.aside
-        )
+
+def write_patch(out: Path, settings: Settings, rounds: Mapping[str, Mapping[int, Update]], sizes: list[int]) -> None:
+    """`rounds` are by their keys, in order, and `sizes` the numbers of their facts that stand."""
+    base = pinned(settings.model)
+    header = PatchHeader(
+        base_name=base.name,
+        base_revision=base.revision,
+        base_fingerprint=base_model(settings).weights_fingerprint,
+        layers=list(settings.layers),
+        restraint=settings.solve.restraint,
+        rect_share=settings.solve.rect_share,
+        round_keys=list(rounds),
+        round_sizes=sizes,
+        recipe=settings.model_dump(exclude={"hardware"}),
+    )
+    Patch(header, list(rounds.values())).save(out / PATCH_FILE)
 
 
 def write_facts(
     out: Path,
-    prepared: Prepared,
-    windows: Mapping[int, Tensor],
+    settings: Settings,
+    inputs: Inputs,
+    facts: Sequence[Fact],
+    windows: Mapping[int, Window],
     replaced: Mapping[int, int],
     aside: Sequence[tuple[object, ...]] = (),
 ) -> pl.DataFrame:
-    """The facts that stand, by number with their `windows` [1, 2], and the run's record. Gives those left out."""
-    facts = [prepared.facts[number] for number in windows]
-    layers = torch.cat([torch.zeros(0, 2, dtype=torch.long), *windows.values()])
-    columns = pl.DataFrame(layers.numpy(), ["first_layer", "last_layer"], orient="row")
-    write_table(out / FACTS_FILE, facts_table(facts).hstack(columns))
-    write_table(out / REPHRASINGS_FILE, prepared.rephrasings.filter(pl.col("row").is_in([fact.row for fact in facts])))
-    rows = [*aside, *(replaced_row(prepared.facts[number], prepared.facts[by].row) for number, by in replaced.items())]
-    left_out = pl.concat([left_out_of(prepared.inputs.facts), pl.DataFrame(rows, SET_ASIDE_SCHEMA, orient="row")])
-    write_table(out / SET_ASIDE_FILE, left_out := left_out.sort("row"))
-    write_record(out, prepared)
+    """The facts that stand, which `windows` has by their numbers, and the run's record. Gives those left out."""
+    held = [facts[number] for number in windows]
+    layers = pl.DataFrame(list(windows.values()), {"first_layer": pl.Int64, "last_layer": pl.Int64}, orient="row")
+    write_table(out / FACTS_FILE, facts_table(held).hstack(layers))
+    rephrasings = inputs.rephrasings_table().filter(pl.col("row").is_in([fact.row for fact in held]))
+    write_table(out / REPHRASINGS_FILE, rephrasings)
+    rows = [*aside, *(replaced_row(facts[number], facts[by].row) for number, by in replaced.items())]
+    left_out = pl.concat([left_out_of(inputs.facts), pl.DataFrame(rows, SET_ASIDE_SCHEMA, orient="row")]).sort("row")
+    write_table(out / SET_ASIDE_FILE, left_out)
+    write_record(out, settings, inputs)
     return left_out

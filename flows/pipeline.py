@@ -86,7 +86,9 @@ def _statistics(settings: Settings) -> None:
     settings = fit_to_model(settings)
     chosen = "layers" in given_values(settings) or settings.corpus.moments
     shape = shape_of(load_config(settings.model))
-    layers = settings.layers if chosen else sorted({*default_layers(shape), *default_layers(shape, natural=True)})
+    layers = (
+        settings.solved_layers if chosen else sorted({*default_layers(shape), *default_layers(shape, natural=True)})
+    )
     seconds: dict[str, float] = {}
     with session(settings.hardware), timed(seconds, "statistics"):
         statistics = key_statistics(settings, layers, layers)
@@ -105,6 +107,7 @@ def _edit(settings: Settings) -> None:
 
     from factwright.editing.checks import check_facts, check_questions, fit_to_model
     from factwright.editing.patch import PATCH_FILE
+    from factwright.flows.baselines import edit_by_baseline
     from factwright.flows.editing import edit_rounds
     from factwright.flows.outputs import ROUNDS_FILE
     from factwright.flows.preparation import Inputs
@@ -118,7 +121,7 @@ def _edit(settings: Settings) -> None:
     model = base_model(settings)
     check_facts(model, facts_of(facts), settings)
     check_questions(model, settings.guard)
-    moments = moments_entries(model, text, settings.corpus, settings.layers, settings.solve.names)
+    moments = moments_entries(model, text, settings.corpus, settings.solved_layers, settings.solve.names)
     for layer, entry in moments.items():
         if not (MOMENTS / entry.key).exists():
             raise InputError(
@@ -132,7 +135,8 @@ def _edit(settings: Settings) -> None:
     )
     seconds: dict[str, float] = {}
     with session(settings.hardware), timed(seconds, "edit"):
-        outcome = edit_rounds(settings, Inputs(facts, REPHRASINGS, statistics), EDIT)
+        edit = edit_by_baseline if settings.is_baseline else edit_rounds
+        outcome = edit(settings, Inputs(facts, REPHRASINGS, statistics), EDIT)
         for name, entry in outcome.entries.items():
             entry.copy_to(ROUNDS / name)
     write_json(TIMINGS / "edit.json", seconds)

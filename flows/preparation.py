@@ -27,6 +27,9 @@ class Inputs:
     rephrasings: Path | None
     statistics: Statistics
 
+    def rephrasings_table(self) -> pl.DataFrame:
+        return read_rephrasings(self.rephrasings) if self.rephrasings else rephrasings_table([])
+
 
 @dataclass(frozen=True)
 class Prepared:
@@ -35,7 +38,6 @@ class Prepared:
     prefixes: Entry
     facts: list[Fact]
     edits: list[Edit]
-    rephrasings: pl.DataFrame
 
     def search(self, numbers: Iterable[int], previous: str) -> Entry:
         edits = [self.edits[number] for number in numbers]
@@ -44,10 +46,9 @@ class Prepared:
 
 def prepare(settings: Settings, inputs: Inputs) -> Prepared:
     model, facts = base_model(settings), facts_of(inputs.facts)
-    rephrasings = read_rephrasings(inputs.rephrasings) if inputs.rephrasings else rephrasings_table([])
-    edits = edits_of(facts, rephrasings["rephrasings"].to_list(), settings)
+    edits = edits_of(facts, inputs.rephrasings_table()["rephrasings"].to_list(), settings)
     check_rephrasings(model, zip(facts, (edit.rephrasings for edit in edits), strict=True), settings)
     prefixes = prefixes_task(model, settings)
     moments, gradients = moments_of(inputs.statistics.moments), moments_of(inputs.statistics.gradients)
     editor = RoundEditor(model, settings, moments, prefixes_of(prefixes), gradients)
-    return Prepared(inputs, editor, prefixes, facts, edits, rephrasings)
+    return Prepared(inputs, editor, prefixes, facts, edits)

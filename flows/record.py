@@ -6,19 +6,22 @@ from pathlib import Path
 
 import torch
 
+from factwright.editing.rounds import shaped_layers
 from factwright.files import file_digest, write_json
-from factwright.flows.preparation import Prepared
+from factwright.flows.preparation import Inputs
+from factwright.runs import RECORD_FILE
 from factwright.settings.parsing import flatten
+from factwright.settings.schema import Settings
 from factwright.store import REVISIONS, source_key
+from factwright.tasks.models import base_model
 
-RECORD_FILE = "run.json"
 FORMAT_VERSION = 1
 
 _PACKAGES = ("factwright", "torch", "transformers", "tokenizers", "safetensors", "numpy", "polars", "prefect", "dvc")
 
 
-def write_record(out: Path, prepared: Prepared) -> None:
-    model, settings, inputs = prepared.editor.model, prepared.editor.settings, prepared.inputs
+def write_record(out: Path, settings: Settings, inputs: Inputs) -> None:
+    model = base_model(settings)
     recipe, questions = settings.model_dump(exclude={"hardware"}), settings.guard.questions
     record = {
         "format_version": FORMAT_VERSION,
@@ -40,9 +43,10 @@ def write_record(out: Path, prepared: Prepared) -> None:
             "corpus": source_key(settings.corpus.source),
             "text": inputs.statistics.text.key,
             "moments": {layer: entry.key for layer, entry in inputs.statistics.moments.items()},
-            "gradients": {layer: inputs.statistics.gradients[layer].key for layer in prepared.editor.metrics},
+            "gradients": {layer: inputs.statistics.gradients[layer].key for layer in shaped_layers(settings)},
             "rephrasings": inputs.rephrasings and file_digest(inputs.rephrasings),
             "questions": questions and source_key(questions),
+            "records": [source_key(source) for source in settings.baseline.records or ()],
         },
     }
     write_json(out / RECORD_FILE, record)

@@ -13,6 +13,7 @@ from factwright.errors import InputError
 from factwright.facts.reading import checked_reading
 from factwright.facts.record import Fact
 from factwright.files import check_writable
+from factwright.flows.baselines import edit_by_baseline, train_baseline
 from factwright.flows.comparison import Report
 from factwright.flows.editing import edit_rounds
 from factwright.flows.evaluation import evaluate
@@ -40,8 +41,8 @@ def run_edit(settings: Settings, out: Path | str) -> Report:
     Raises InputError before any long work, and GuardStopError once the last good round is written and scored.
     """
     out, facts = Path(out), checked_reading(settings.facts).written
-    if settings.rounds == "independent" and (out / PATCH_FILE).exists():
-        raise InputError(f"{out} holds a patch, which independent rounds would not replace. Choose another --out.")
+    if not settings.leaves_patch and (out / PATCH_FILE).exists():
+        raise InputError(f"{out} holds a patch, and this run would leave none in its place. Choose another --out.")
     pins = Pins(out)
     with checked(pins.apply(settings), facts, out) as settings, drafting(out) as draft:
         pins.save()
@@ -86,9 +87,12 @@ def gather_inputs(settings: Settings, seconds: dict[str, float]) -> Inputs:
     with timed(seconds, "rephrase"):
         rephrasings = rephrase_facts(settings, facts) if settings.rephrase.count else None
     with timed(seconds, "statistics"):
-        statistics = key_statistics(settings, settings.layers, shaped_layers(settings))
-        # The rounds find these two in the store. They are timed here, with all else that is once for a model.
-        prefixes_task(base_model(settings), settings)
+        statistics = key_statistics(settings, settings.solved_layers, shaped_layers(settings))
+        # The rounds find these in the store. They are timed here, with all else that is once for a model.
+        if settings.is_baseline:
+            train_baseline(settings, facts)
+        else:
+            prefixes_task(base_model(settings), settings)
         perplexity_task(ModelState.unedited(base_model(settings)), text_of(statistics.text, "guard"))
     return Inputs(facts, rephrasings, statistics)
 
@@ -101,5 +105,5 @@ def whole_run(settings: Settings, out: Path) -> tuple[Report, str | None]:
     if settings.rounds == "independent":
         return edit_independently(settings, inputs, out, seconds), None
     with timed(seconds, "edit"):
-        outcome = edit_rounds(settings, inputs, out)
+        outcome = (edit_by_baseline if settings.is_baseline else edit_rounds)(settings, inputs, out)
     return evaluate(settings, out, inputs.statistics.text, seconds, out), outcome.stopped

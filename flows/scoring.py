@@ -12,11 +12,13 @@ from factwright.errors import InputError
 from factwright.facts.reading import read_facts
 from factwright.facts.record import Fact
 from factwright.facts.table import FACTS_FILE, read_facts_table
+from factwright.flows.baselines import holding
 from factwright.flows.comparison import Report, compare, write_comparison
 from factwright.flows.run import checked
 from factwright.flows.timing import timed
 from factwright.model.loading import load_model
 from factwright.rephrasing.table import REPHRASINGS_FILE, read_rephrasings, rephrasings_table
+from factwright.runs import RECORD_FILE, prompting_recipe
 from factwright.settings.parsing import flatten, make_settings
 from factwright.settings.schema import ModelSettings, Settings
 from factwright.statistics.entries import text_of
@@ -32,16 +34,13 @@ def run_evaluation(target: str, values: Mapping[str, Any], out: Path | str) -> R
     others. For a checkpoint they must name the facts and the base model.
     """
     values, out, patch_file = dict(flatten(values)), Path(out), Path(target) / PATCH_FILE
-    if (out / PATCH_FILE).exists():
+    if (out / PATCH_FILE).exists() or (out / RECORD_FILE).exists():
         raise InputError(f"{out} holds a run, whose own figures would be overwritten. Choose another --out.")
     patch = Patch.load(patch_file) if patch_file.exists() else None
-    if patch:
-        header = patch.header
-        recorded = dict(flatten(header.recipe)) | {
-            "model.name": header.base_name,
-            "model.revision": header.base_revision,
-            "guard.questions": None,
-        }
+    if recipe := patch.header.recipe if patch else prompting_recipe(Path(target)):
+        recorded = dict(flatten(recipe)) | {"guard.questions": None}
+        if patch:
+            recorded |= {"model.name": patch.header.base_name, "model.revision": patch.header.base_revision}
         for section, source in (("facts.", "facts.source"), ("model.", "model.name")):
             if source in values:
                 recorded = {key: value for key, value in recorded.items() if not key.startswith(section)}
@@ -63,6 +62,8 @@ def run_evaluation(target: str, values: Mapping[str, Any], out: Path | str) -> R
         model = base_model(settings)
         if patch:
             edited = ModelState.patched(model, patch)
+        elif recipe:
+            edited = holding(settings, read_facts_table(Path(target) / FACTS_FILE))
         else:
             edited = ModelState.unedited(
                 load_model(ModelSettings(name=target, precision=settings.model.precision), settings.hardware)

@@ -37,6 +37,7 @@ def run_tuning(settings: Settings, trials: int, out: Path) -> list[Tried]:
     """Writes to `out` the settings of the best trial, and gives them all. The first has the defaults."""
     if out.exists():
         raise InputError(f"{out} exists, and tune overwrites nothing. Choose another --out.")
+    settings.refuse_baseline("tune")
     given, tried = given_values(settings), []
     watched = given | {"guard.enabled": False, "evaluation.retention_facts": 0, "rounds": None}
     optuna.logging.set_verbosity(optuna.logging.WARNING)

@@ -10,8 +10,8 @@ from prefect.cache_policies import NO_CACHE, CachePolicy
 from prefect.context import TaskRunContext
 from prefect.settings import get_current_settings
 
-from factwright.store import Entry, content_key
-from factwright.tasks.workers import left_to_worker
+from factwright.store import Builder, Entry, content_key
+from factwright.tasks.workers import left_to_worker, together
 
 
 class StoreKey(CachePolicy):
@@ -47,6 +47,9 @@ def stored(entry: Entry, write: Callable[[Path], object]) -> Entry:
             )(entry)
         entry.note_use()
     return entry
+
+
+AS_TASKS = Builder(stored, together)
 
 
 def _records_folder() -> Path:

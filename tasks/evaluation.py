@@ -18,6 +18,7 @@ from factwright.evaluation.rivals import own_answers
 from factwright.facts.record import Fact
 from factwright.model.chat import chat_frame
 from factwright.model.language_model import LanguageModel, Weights
+from factwright.model.prompting import Prompter
 from factwright.statistics.corpus import Text
 from factwright.store import Entry, source_key
 from factwright.tasks.caching import stored
@@ -25,11 +26,12 @@ from factwright.tasks.caching import stored
 
 @dataclass(frozen=True)
 class ModelState:
-    """A base model and the matrices that replace its own, with a key that stands for both."""
+    """A base model and the matrices that replace its own, with a key that stands for both and for any prompter."""
 
     model: LanguageModel
     weights: Weights
     key: str
+    prompter: Prompter | None = None
 
     @classmethod
     def unedited(cls, model: LanguageModel) -> "ModelState":
@@ -65,7 +67,8 @@ def drift_task(before: ModelState, after: ModelState, text: Text) -> Entry:
 
 
 def cases_task(state: ModelState, facts: Sequence[Fact]) -> Entry:
-    return measured(state, "cases", [astuple(fact) for fact in facts], lambda model: score_cases(model, facts))
+    inputs = [astuple(fact) for fact in facts]
+    return measured(state, "cases", inputs, lambda model: score_cases(model, facts, state.prompter))
 
 
 def old_answers_task(state: ModelState, facts: Sequence[Fact]) -> Entry:
@@ -80,7 +83,7 @@ def generation_task(state: ModelState, facts: Sequence[Fact], references: str | 
         state,
         "generation",
         inputs,
-        lambda model: score_generation(model, facts, References(references) if references else None),
+        lambda model: score_generation(model, facts, References(references) if references else None, state.prompter),
     )
 
 
@@ -89,7 +92,7 @@ def chat_task(state: ModelState, facts: Sequence[Fact]) -> Entry:
         chat_frame(state.model),
         [(fact.row, fact.edit.prompt, chat_messages(fact), fact.edit.target) for fact in facts],
     )
-    return measured(state, "chat", inputs, lambda model: score_chat(model, facts))
+    return measured(state, "chat", inputs, lambda model: score_chat(model, facts, state.prompter))
 
 
 def table_of(entry: Entry) -> pl.DataFrame:

@@ -10,6 +10,7 @@ from functools import partial
 
 import pytest
 
+from factwright.baselines.building import stored_mend, stored_prompting
 from factwright.editing.blame import blame
 from factwright.editing.guard import answered
 from factwright.editing.rounds import RoundEditor
@@ -30,9 +31,10 @@ from factwright.settings.schema import RephraseSettings
 from factwright.statistics.corpus import gather_text
 from factwright.statistics.gradients import gradient_moments
 from factwright.statistics.moments import key_moments
-from factwright.store import REVISIONS
+from factwright.store import REVISIONS, Builder
 from tests.conftest import load
 from tests.rewording import Scripted
+from tests.tiny import save_tiny_encoder
 
 RECORDED = {
     "facts": (4, 5696),
@@ -44,6 +46,8 @@ RECORDED = {
     "prefixes": (1, 143536),
     "targets": (3, 9.7133),
     "round": (5, 0.70724),
+    "training": (1, 0),
+    "update": (1, 0),
     "perplexity": (1, 527.14),
     "answers": (1, 0),
     "blame": (2, 0),
@@ -55,7 +59,7 @@ RECORDED = {
 }
 
 
-def test_no_step_has_changed_without_a_new_revision(tiny_folder, sample_facts):
+def test_no_step_has_changed_without_a_new_revision(tiny_folder, sample_facts, tmp_path):
     model, facts = load(tiny_folder, device="cpu"), sample_facts[:8]
     settings = make_settings(
         {"layers": [0, 1], "targets.steps": 7, "corpus": {"max_length": 4, "guard_tokens": 8, "perplexity_tokens": 8}}
@@ -77,6 +81,10 @@ def test_no_step_has_changed_without_a_new_revision(tiny_folder, sample_facts):
     papers = RoundEditor(model, make_settings({"method": "specedit"}), moments, editor.prefixes)
     for some in (edits[:2], edits[2:]):
         papers.commit(papers.solve(some, papers.targets(some)))
+    taught = make_settings(
+        {"method": "serac", "layers": [1], "baseline": {"steps": 2, "encoder": str(save_tiny_encoder(tmp_path / "e"))}}
+    )
+    mend, serac = (build(Builder(), model, taught, facts) for build in (stored_mend, stored_prompting))
     found = {
         "facts": len(facts_table(facts).write_json()),
         "reply": sum(complete(model, [[5, 6]], 1, [8], [0], temperature=0.7, lines=2)[0]),
@@ -89,6 +97,8 @@ def test_no_step_has_changed_without_a_new_revision(tiny_folder, sample_facts):
         "prefixes": sum(map(ord, "".join(editor.prefixes))),
         "targets": (targets.states.norm() + papers.targets(edits).states.norm()).item(),
         "round": sum((each.weights[1] - model.mlps[1].weight).norm().item() for each in (editor, papers)),
+        "training": 1e3 * (mend[0].up.norm() + (serac.prompter(edits).weights[1] - model.mlps[1].weight).norm()).item(),
+        "update": mend[0].updates(edits)[1].outputs.norm().item(),
         "perplexity": perplexity(model, text["guard"]),
         "answers": sum(answered(model, [Question(fact.row, fact.edit.prompt, fact.old_answer) for fact in facts])),
         "blame": sum(2**place for place in blame(editor, solved, targets, [1] * 4, as_continuations(text["guard"]))),

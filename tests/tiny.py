@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 from tokenizers import ByteLevelBPETokenizer, Tokenizer
 from tokenizers.processors import TemplateProcessing
-from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
+from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, PreTrainedTokenizerFast
 
 ROOT = Path(__file__).parents[1]
 SAMPLE = ROOT / "data/sample_facts.json"
@@ -70,4 +70,13 @@ def save_tiny(folder, architecture="gpt2", *, bos=False, chat=False, dtype=torch
     config = AutoConfig.for_model(architecture, **shape | ARCHITECTURES.get(architecture, {}) | options)
     torch.manual_seed(seed)
     AutoModelForCausalLM.from_config(config).to(dtype).save_pretrained(folder)
+    return folder
+
+
+def save_tiny_encoder(folder):
+    backend = Tokenizer.from_str(_trained_tokenizer())
+    PreTrainedTokenizerFast(tokenizer_object=backend, pad_token="<s>", model_max_length=64).save_pretrained(folder)
+    shape = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 32}
+    torch.manual_seed(0)
+    AutoModel.from_config(AutoConfig.for_model("bert", vocab_size=VOCABULARY, **shape)).save_pretrained(folder)
     return folder

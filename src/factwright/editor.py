@@ -69,6 +69,7 @@ class Editor:
             )
         values = {"method": method, "model.name": network.name_or_path or "the model", "facts.source": "The facts"}
         self.settings = fit_to_model(make_settings(values | dict(settings or {})), network.config)
+        self.settings.refuse_baseline("Editor")
         batch_tokens = self.settings.hardware.batch_tokens or batch_tokens_for(network)
         self._model = model = LanguageModel(network, tokenizer, batch_tokens, network.dtype, self.settings.model)
         self._base = model.base_weights(self.settings.layers)

@@ -25,6 +25,8 @@ class Pins:
         revisions = {"model.revision": self._commit(settings.model.name, settings.model.revision)}
         if rephrase.count and not rephrase.endpoint and rephrase.model != "self":
             revisions["rephrase.revision"] = self._commit(rephrase.model or REPHRASING_MODEL, rephrase.revision)
+        if not settings.changes_weights:
+            revisions["baseline.revision"] = self._commit(settings.baseline.encoder, settings.baseline.revision)
         return make_settings(given_values(settings) | revisions)
 
     def save(self) -> None:

@@ -20,8 +20,13 @@ DATA = Path("data")
 
 def first_stage(settings: Settings) -> None:
     """DVC deletes a stage's outputs before it runs, so what they hold goes into the store first."""
-    if settings.rounds == "independent":
-        raise InputError("params.yaml: independent rounds leave no model to version. Run them with `factwright edit`.")
+    if not settings.leaves_patch:
+        cause = (
+            "independent rounds leave"
+            if settings.changes_weights
+            else f"`{settings.method}` changes no weights, and leaves"
+        )
+        raise InputError(f"params.yaml: {cause} no model to version. Use `factwright edit`.")
     pins = Pins(Path())
     _write_stamps(pins.apply(settings))
     pins.save()
@@ -54,10 +59,12 @@ def _write_stamps(settings: Settings) -> None:
     stamp("statistics", ["text", "moments", "gradients"], *sources, commit=model.revision, layers=layers)
     stamp(
         "rounds",
-        ["prefixes", "targets", "round", "perplexity", "answers", "blame"],
+        ["prefixes", "targets", "round", "training", "update", "perplexity", "answers", "blame"],
         model.name,
         settings.guard.questions,
+        *settings.baseline.records or (),
         commit=model.revision,
+        baseline=settings.baseline.model_dump(include={"steps", "seed"}),
     )
     stamp(
         "evaluation",

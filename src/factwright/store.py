@@ -33,6 +33,8 @@ REVISIONS = {
     "prefixes": 1,
     "targets": 3,
     "round": 5,
+    "training": 1,
+    "update": 1,
     "perplexity": 1,
     "answers": 1,
     "blame": 2,

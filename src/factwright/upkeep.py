@@ -16,8 +16,8 @@ from factwright.files import visible_files, write_json
 from factwright.store import MANIFEST, REVISIONS, Entry, store_folder
 
 ENTRIES_FILE = "entries.json"
-# These come of the model and the corpus alone: they hold no fact, and cost the most to make again.
-STATISTICS = ("text", "moments", "gradients", "prefixes")
+# These hold no fact that was written, and cost the most to make again.
+STATISTICS = ("text", "moments", "gradients", "prefixes", "training")
 
 
 @dataclass(frozen=True)

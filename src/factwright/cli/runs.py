@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 from factwright.cli.summary import print_metrics, print_trials, printable
 from factwright.errors import InputError
-from factwright.settings.presets import METHODS
+from factwright.settings.presets import BASELINES, METHODS
 
 if TYPE_CHECKING:
     from factwright.experiments.plan import Plan
@@ -20,7 +20,7 @@ Assignments = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any of `factwright settings`; may repeat.")
 ]
 Model = Annotated[str | None, Option(help="A hub name or a folder; gpt2 by default.")]
-Method = Annotated[str | None, Option(help=", ".join(METHODS) + ".")]
+Method = Annotated[str | None, Option(help=", ".join([*METHODS, *BASELINES]) + ".")]
 Corpus = Annotated[str | None, Option(help="self (the default), wikipedia, or a file or folder.")]
 Limit = Annotated[int | None, Option(help="Use only the first so many facts.")]
 Hparams = Annotated[Path | None, Option(help="A MEMIT or EasyEdit settings file to take the recipe from.")]
@@ -63,6 +63,10 @@ def edit(
     print_metrics(report, out)
     if settings.rounds == "independent":
         typer.echo(f"Scored {report['facts']} facts, {settings.round_size} at a time. Wrote the figures to {out}.")
+    elif not settings.changes_weights:
+        typer.echo(
+            f"The report is {out / 'report.html'}. `{settings.method}` changes no weights, so there is no patch."
+        )
     else:
         typer.echo(f"The report is {out / 'report.html'}. For a model folder: factwright export {out} --to PATH")
 

@@ -1,5 +1,6 @@
 """What can be known to fail before any long work."""
 
+import math
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from factwright.model.asking import greedy_answers
 from factwright.model.chat import chat_frame, framed
 from factwright.model.language_model import LanguageModel
 from factwright.model.loading import load_config
+from factwright.model.prompting import CONTEXT_SHARE
 from factwright.model.structure import shape_of
 from factwright.model.tokens import Continuation, encode_answers
 from factwright.rephrasing.table import read_rephrasings
@@ -49,7 +51,7 @@ def fit_to_model(settings: Settings, config: PreTrainedConfig | None = None) -> 
             f"an edit in the last cannot reach the answer; choose from 0 to {shape.depth - 2}."
         )
     if settings.corpus.moments:
-        for layer in settings.layers:
+        for layer in settings.solved_layers:
             find_npz(settings.corpus.moments, layer)
     if settings.evaluation.references and settings.evaluation.generation_facts:
         reference_files(settings.evaluation.references)
@@ -59,9 +61,10 @@ def fit_to_model(settings: Settings, config: PreTrainedConfig | None = None) -> 
 def check_facts(model: LanguageModel, facts: Sequence[Fact], settings: Settings) -> None:
     """Every sentence of every fact must fit the model."""
     check_rephrasings(model, [(fact, (fact.edit.prompt, *fact.rephrasings)) for fact in facts], settings)
+    room = 0 if settings.changes_weights else math.ceil(CONTEXT_SHARE * model.max_length)
     for fact in facts:
         where, asked = f"{settings.facts.source}, row {fact.row}", encode_answers(model, questions(fact))
-        _check_length(model, asked, 0, where)
+        _check_length(model, asked, room, where)
         if len(asked[0].prompt) < 2:
             raise InputError(
                 f"{where}: the prompt {fact.edit.prompt!r} is a single token, which cannot carry an edit. "

@@ -16,6 +16,7 @@ from factwright.errors import InputError, first_line
 from factwright.files import replacing
 from factwright.model.language_model import LanguageModel, Weights
 from factwright.model.loading import load_model
+from factwright.runs import no_patch
 from factwright.settings.schema import HardwareSettings, ModelSettings
 from factwright.solvers.least_squares import Update
 from factwright.solvers.restraint import Restraint
@@ -90,7 +91,7 @@ class Patch:
     @classmethod
     def load(cls, path: Path) -> "Patch":
         if not path.is_file():
-            raise InputError(f"There is no {path}. Give the folder that `factwright edit --out` wrote.")
+            raise no_patch(path)
         try:
             with safe_open(path, "pt") as file:
                 fields = json.loads(file.metadata()["factwright"])

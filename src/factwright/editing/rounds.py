@@ -146,6 +146,10 @@ class RoundEditor:
         for layer, solver in self.solvers.items():
             solver.remember(solved.keys[layer].to(self.model.device), solved.forgotten.get(layer))
 
+    def close(self) -> None:
+        """No round follows, so the solvers' matrices can make room."""
+        self.solvers.clear()
+
     def _added(self, solved: Round) -> Weights:
         """The last round tried keeps its sums, since as a rule it is committed next."""
         if not self._tried or self._tried[0] is not solved:

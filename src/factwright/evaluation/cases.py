@@ -8,6 +8,7 @@ import polars as pl
 from factwright.evaluation.likelihood import Likelihood, likelihoods
 from factwright.facts.record import Fact
 from factwright.model.language_model import LanguageModel
+from factwright.model.prompting import Prompter, prompted
 from factwright.model.tokens import encode_answers
 
 PORTABILITY = ("one_hop", "subject_alias", "inverse_relation")
@@ -33,16 +34,19 @@ def questions(fact: Fact) -> list[tuple[str, str]]:
     return pairs
 
 
-def score_cases(model: LanguageModel, facts: Sequence[Fact]) -> pl.DataFrame:
+def score_cases(model: LanguageModel, facts: Sequence[Fact], prompter: Prompter | None = None) -> pl.DataFrame:
     """A row for each fact, with two columns that mean something only beside the unedited model's.
 
     `over_editing` is the new answer's probability after the neighbours' prompts, and `choices` the model's first
     choices along each neighbour's answer.
     """
     pairs = list(dict.fromkeys(pair for fact in facts for pair in questions(fact)))
-    texts = encode_answers(model, pairs)
-    by_text = likelihoods(model, texts, "Scoring facts")
-    found = {pair: by_text[text] for pair, text in zip(pairs, texts, strict=True)}
+
+    def score(contexts: Mapping[int, str]) -> Iterable[Likelihood]:
+        texts = encode_answers(model, [(context + pairs[n][0], pairs[n][1]) for n, context in contexts.items()])
+        return map(likelihoods(model, texts, "Scoring facts").__getitem__, texts)
+
+    found = dict(zip(pairs, prompted(model, prompter, [prompt for prompt, _ in pairs], score), strict=True))
     choices = [[list(found[other.prompt, other.answer].choices) for other in fact.neighbours] for fact in facts]
     scores = pl.DataFrame([_score(fact, found) for fact in facts], pl.Schema(dict.fromkeys(_COLUMNS, pl.Float64())))
     return scores.with_columns(pl.Series("choices", choices, pl.List(pl.List(pl.Int32))))

@@ -1,6 +1,6 @@
 """Whether a chat model gives the new answer when it is asked through its template, and replies freely."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import islice
 from statistics import fmean
 
@@ -11,6 +11,7 @@ from factwright.facts.wording import find_phrase, is_question
 from factwright.model.asking import greedy_answers
 from factwright.model.chat import chat_frame, framed
 from factwright.model.language_model import LanguageModel
+from factwright.model.prompting import Prompter, prompted
 
 CHAT_SCHEMA = pl.Schema(
     {
@@ -29,14 +30,20 @@ def chat_messages(fact: Fact) -> list[str]:
     return list(filter(is_question, (fact.edit.prompt, *fact.paraphrases)))
 
 
-def score_chat(model: LanguageModel, facts: Sequence[Fact]) -> pl.DataFrame:
+def score_chat(model: LanguageModel, facts: Sequence[Fact], prompter: Prompter | None = None) -> pl.DataFrame:
     """A row for each fact, which must have such messages."""
     frame = chat_frame(model) or ("", "")
     pairs = [(message, fact.edit.target) for fact in facts for message in chat_messages(fact)]
-    prompts = [framed(model, frame, message)[0][: model.max_length - 1] for message, _ in pairs]
-    lengths = map(len, model.tokenize([" ".join(pair) for pair in pairs])["input_ids"])
-    limits = [min(n + _SPARE_TOKENS, model.max_length - len(each)) for n, each in zip(lengths, prompts, strict=True)]
-    replies, rows = iter(greedy_answers(model, prompts, limits)), []
+    lengths = list(map(len, model.tokenize([" ".join(pair) for pair in pairs])["input_ids"]))
+
+    def reply_to(contexts: Mapping[int, str]) -> list[str]:
+        prompts = {
+            n: framed(model, frame, text + pairs[n][0])[0][: model.max_length - 1] for n, text in contexts.items()
+        }
+        limits = [min(lengths[n] + _SPARE_TOKENS, model.max_length - len(each)) for n, each in prompts.items()]
+        return greedy_answers(model, list(prompts.values()), limits)
+
+    replies, rows = iter(prompted(model, prompter, [message for message, _ in pairs], reply_to)), []
     for fact in facts:
         said = list(islice(replies, len(chat_messages(fact))))
         right = [100.0 * (find_phrase(reply, fact.edit.target, any_case=True) is not None) for reply in said]

@@ -3,15 +3,17 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Sequence
-from itertools import islice
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import groupby, islice
 from statistics import fmean
 
 import polars as pl
 
 from factwright.evaluation.references import References
 from factwright.facts.record import Fact
+from factwright.model.asking import plain_tokens
 from factwright.model.language_model import LanguageModel
+from factwright.model.prompting import Prompter, prompted
 from factwright.model.sampling import sample
 
 GENERATION_SCHEMA = pl.Schema(
@@ -20,13 +22,20 @@ GENERATION_SCHEMA = pl.Schema(
 _LENGTH, _TOP_K = 100, 5
 
 
-def score_generation(model: LanguageModel, facts: Sequence[Fact], references: References | None) -> pl.DataFrame:
+def score_generation(
+    model: LanguageModel, facts: Sequence[Fact], references: References | None, prompter: Prompter | None = None
+) -> pl.DataFrame:
     """A row for each fact, which must have generation prompts. Every model is given the same random numbers."""
-    prompts = model.tokenize([prompt for fact in facts for prompt in fact.generation_prompts])["input_ids"]
-    starts = [model.opening + prompt for prompt in prompts]
-    samples = sample(model, starts, min(_LENGTH, model.max_length), seed=0, top_k=_TOP_K)
-    written = iter(model.tokenizer.batch_decode(samples, skip_special_tokens=True))
-    rows = []
+    prompts = [prompt for fact in facts for prompt in fact.generation_prompts]
+
+    def write(contexts: Mapping[int, str]) -> Iterator[str]:
+        for context, places in groupby(contexts, contexts.__getitem__):
+            before = plain_tokens(model, context.rstrip()) if context else []
+            starts = [plain_tokens(model, context + prompts[place])[len(before) :] for place in places]
+            samples = sample(model, starts, min(_LENGTH, model.max_length - len(before)), 0, _TOP_K, before)
+            yield from model.tokenizer.batch_decode(samples, skip_special_tokens=True)
+
+    written, rows = iter(prompted(model, prompter, prompts, write)), []
     for fact in facts:
         texts = list(islice(written, len(fact.generation_prompts)))
         similarity = references.similarity(fact.topic, " ".join(texts)) if references else None

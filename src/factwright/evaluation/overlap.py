@@ -29,8 +29,4 @@ def without_seen(facts: Sequence[Fact], rephrasings: Iterable[str]) -> tuple[lis
         )
         for fact in facts
     ]
-    return kept, sum(map(_test_prompts, facts)) - sum(map(_test_prompts, kept))
-
-
-def _test_prompts(fact: Fact) -> int:
-    return sum(map(len, (fact.paraphrases, fact.generation_prompts, fact.neighbours, fact.consequences)))
+    return kept, sum(len(fact.test_prompts) - len(left.test_prompts) for fact, left in zip(facts, kept, strict=True))

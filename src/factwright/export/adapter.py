@@ -22,7 +22,7 @@ def write_adapter(folder: Path, model: LanguageModel, weights: Weights, rounds: 
         raise InputError("No fact has been written by that round, so there is no adapter to export.")
     if rank >= width:
         raise InputError(
-            f"The update has one rank for each of its {rank} facts, and the matrices have only {width}, so it is not "
+            f"The update's rank has grown with its facts to {rank}, and the matrices have only {width}, so it is not "
             "of low rank. Export with --as model, or an earlier --round."
         )
     names = {module: name for name, module in model.network.named_modules()}

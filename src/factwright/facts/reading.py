@@ -32,8 +32,7 @@ class Reading:
     @property
     def facts(self) -> list[Fact]:
         """Those that stand in the end."""
-        replaced = replacements(self.written)
-        return [fact for number, fact in enumerate(self.written) if number not in replaced]
+        return list(standing(self.written).values())
 
     @property
     def replaced(self) -> list[tuple[Fact, int]]:
@@ -78,6 +77,12 @@ def replacements(facts: Sequence[Fact]) -> dict[int, int]:
     """By their numbers from 0, the facts whose prompts come again, and the last with each."""
     last = {fact.edit.asked: number for number, fact in enumerate(facts)}
     return {number: last[fact.edit.asked] for number, fact in enumerate(facts) if last[fact.edit.asked] != number}
+
+
+def standing(facts: Sequence[Fact]) -> dict[int, Fact]:
+    """The others, by their numbers."""
+    replaced = replacements(facts)
+    return {number: fact for number, fact in enumerate(facts) if number not in replaced}
 
 
 def checked_reading(settings: FactSettings) -> Reading:

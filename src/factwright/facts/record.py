@@ -70,3 +70,8 @@ class Fact:
     consequences: tuple[Consequence, ...] = ()
     subject_inferred: bool = False
     """Whether the file gave no subject, or spelled it otherwise than the prompt does."""
+
+    @property
+    def test_prompts(self) -> tuple[str, ...]:
+        others = (other.prompt for other in self.neighbours + self.consequences)
+        return (*self.paraphrases, *self.generation_prompts, *others)

@@ -26,7 +26,7 @@ from factwright.settings.schema import HardwareSettings, ModelSettings
 
 
 def load_config(settings: ModelSettings) -> PreTrainedConfig:
-    with _loading(settings):
+    with loading(settings.name):
         config: PreTrainedConfig = AutoConfig.from_pretrained(
             settings.name, revision=settings.revision, trust_remote_code=False
         )
@@ -43,7 +43,7 @@ def load_config(settings: ModelSettings) -> PreTrainedConfig:
 def load_model(settings: ModelSettings, hardware: HardwareSettings) -> LanguageModel:
     named_devices(hardware.device)  # A wrong name is reported before a long download.
     config = load_config(settings)
-    with _loading(settings):
+    with loading(settings.name):
         tokenizer = AutoTokenizer.from_pretrained(settings.name, revision=settings.revision, trust_remote_code=False)
         loaded: Any = AutoModelForCausalLM.from_pretrained(
             settings.name,
@@ -82,15 +82,15 @@ def pinned(settings: ModelSettings) -> ModelSettings:
 
 
 @contextmanager
-def _loading(settings: ModelSettings) -> Iterator[None]:
+def loading(name: str, kind: str = "a causal language model") -> Iterator[None]:
     # Loading maps files into memory in an instant, as a rule, and then its bar is noise.
     previous = set_tqdm_hook(lambda bar, arguments, options: bar(*arguments, **options | {"delay": 1}))
     try:
         yield
     except (OSError, ValueError, SafetensorError) as error:
         raise InputError(
-            f"Cannot load the model {settings.name}: {first_line(error)}. Give the hub name or the folder of "
-            "a causal language model with safetensors weights."
+            f"Cannot load the model {name}: {first_line(error)}. Give the hub name or the folder of {kind} "
+            "with safetensors weights."
         ) from error
     finally:
         set_tqdm_hook(previous)

@@ -5,7 +5,7 @@ are transformers'. With `start`, the blocks below it are skipped and `states` [t
 Whatever the blocks' devices and number format, results are float32 and on the model's first device.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import Any, Literal
@@ -73,6 +73,19 @@ def shifted(model: LanguageModel, layer: int, shifts: Mapping[Part, Tensor]) -> 
     with ExitStack() as hooks:
         for part in shifts:
             hooks.enter_context(_parts(model, layer)[part].register_forward_hook(partial(add, part)))
+        yield
+
+
+@contextmanager
+def adjusted(model: LanguageModel, layers: Sequence[int], change: Callable[[int, Tensor], Tensor]) -> Iterator[None]:
+    """Passes inside add change(layer, keys [tokens, key]) to these MLPs' outputs. None may be the last block's."""
+
+    def add(layer: int, _projection: nn.Module, inputs: Any, output: Any) -> Any:
+        return output + change(layer, inputs[0][0].to(model.device, torch.float32)).to(output)
+
+    with ExitStack() as hooks:
+        for layer in layers:
+            hooks.enter_context(model.mlps[layer].projection.register_forward_hook(partial(add, layer)))
         yield
 
 

@@ -20,9 +20,15 @@ from factwright.progress import progress
 @within_memory
 @torch.no_grad()
 def sample(
-    model: LanguageModel, starts: Sequence[Sequence[int]], length: int, seed: int, top_k: int | None = None
+    model: LanguageModel,
+    starts: Sequence[Sequence[int]],
+    length: int,
+    seed: int,
+    top_k: int | None = None,
+    context: Sequence[int] = (),
 ) -> list[list[int]]:
-    """Continue each start to `length` tokens, at temperature 1 and with no special token."""
+    """Continue each start to `length` tokens, at temperature 1 and with no special token. All follow `context`."""
+    opening = _remembered(model, context)
     draws = torch.rand(len(starts), length, generator=torch.Generator().manual_seed(seed))
     given = torch.tensor([[*start, *[-1] * length][:length] for start in starts])
     # A step reads one token of each sequence, but every earlier token's keys and values stay in memory.
@@ -32,9 +38,9 @@ def sample(
     with progress("Sampling text", len(starts) * (length - 1), "tokens") as bar:
         for tokens, chances in zip(given.chunk(batches), draws.chunk(batches), strict=True):
             tokens, chances = tokens.to(model.device), chances.to(model.device)
-            attention = StepAttention(length)
+            attention = StepAttention(length, opening)
             for position in range(length - 1):
-                logits = _step(model, attention, tokens[:, position], position)
+                logits = _step(model, attention, tokens[:, position], len(context) + position, len(context))
                 drawn = _draw(logits.index_fill_(1, barred, -torch.inf), chances[:, position], top_k)
                 tokens[:, position + 1] = drawn.where(tokens[:, position + 1] < 0, tokens[:, position + 1])
                 bar.update(len(tokens))
@@ -56,9 +62,7 @@ def complete(
 
     The texts open with the same `shared` tokens, which run once. A finished text leaves the batch.
     """
-    opening: Memory = {}
-    if shared:
-        keys_at(model, TokenTree([texts[0][:shared]]).batch(model.device, record=opening), [len(model.blocks) - 1])
+    opening = _remembered(model, texts[0][:shared])
     draws = [
         torch.rand(limit, generator=torch.Generator().manual_seed(seed)).tolist()
         for limit, seed in zip(limits, seeds, strict=True)
@@ -89,6 +93,13 @@ def complete(
         if len(staying) < len(active):
             active = [active[place] for place in attention.keep(staying)]
     return [sequence[len(text) :] for sequence, text in zip(sequences, texts, strict=True)]
+
+
+def _remembered(model: LanguageModel, tokens: Sequence[int]) -> Memory:
+    memory: Memory = {}
+    if tokens:
+        keys_at(model, TokenTree([tokens]).batch(model.device, record=memory), [len(model.blocks) - 1])
+    return memory
 
 
 def _step(model: LanguageModel, attention: StepAttention, tokens: Tensor, position: int, shared: int = 0) -> Tensor:

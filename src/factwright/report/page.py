@@ -39,7 +39,7 @@ def write_report(out: Path, figures: Mapping[str, Any], recipe: Mapping[str, Any
     """`tables` are the run's `cases`, `facts`, `rounds`, `retention` and `set_aside`."""
     facts = tables["facts"].select("row", "subject_inferred", "first_layer", "last_layer")
     cases = tables["cases"].join(facts, "row").with_columns(took=TOOK).sort("took", "paraphrase_accuracy_after", "row")
-    picture = charts(tables["rounds"], tables["retention"], facts)
+    picture = charts(tables["rounds"], tables["retention"], facts) if len(tables["rounds"]) else b""
     pages = Environment(loader=PackageLoader("factwright.report", ""), autoescape=True, undefined=StrictUndefined)
     page = pages.get_template(REPORT_FILE).render(
         figures=figures,

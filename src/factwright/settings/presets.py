@@ -44,6 +44,9 @@ METHODS: dict[str, Values] = {
     "specedit-tailoredke": _FUSION | _REPHRASE | _WINDOW,
 }
 ONE_LAYER_METHODS = ("rome",)
+# These do without the round loop.
+PROMPTING_METHODS = ("ice", "ike", "serac")
+BASELINES = (*PROMPTING_METHODS, "mend")
 
 # The declared defaults are the `fast` schedule's, for the published methods. This is `default`'s.
 NATURAL_SCHEDULE: Values = {
@@ -120,6 +123,8 @@ def shape_defaults(shape: Shape, method: str, schedule: str, every_key: int) -> 
 
     `every_key` is the number of a fact's sentences if each has a key of its own, and else 0.
     """
+    if method in BASELINES:  # MEND edits the top of a model, and SERAC's counterfactual model differs there.
+        return {"layers": list(range(max(shape.depth - 4, 0), shape.depth - 1))}
     natural = method == "default" and schedule != "reference"
     known, layers = PUBLISHED.get(shape), default_layers(shape, natural)
     if method in ONE_LAYER_METHODS:

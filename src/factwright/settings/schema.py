@@ -5,7 +5,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PrivateAttr, field_validator, model_validator
 
-from factwright.settings.presets import METHODS
+from factwright.errors import InputError
+from factwright.settings.presets import BASELINES, METHODS, PROMPTING_METHODS
 
 
 def _refuse_flag(value: object) -> object:
@@ -19,6 +20,7 @@ Natural = Annotated[int, Field(ge=0, lt=2**63), BeforeValidator(_refuse_flag)]
 Positive = Annotated[float, Field(gt=0), BeforeValidator(_refuse_flag)]
 Weight = Annotated[float, Field(ge=0), BeforeValidator(_refuse_flag)]
 Text = Annotated[str, Field(min_length=1)]
+Texts = Annotated[tuple[Text, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
 
 _DEVICE = r"(cpu|cuda(:\d+)?)"
 
@@ -197,6 +199,21 @@ class FusionSettings(Section):
     """δ, how far the chosen drop may lie from the number of facts, as a share of that number."""
 
 
+class BaselineSettings(Section):
+    records: Texts | None = None
+    """One or more sources of facts for `ike`, `mend` and `serac` to learn from; the packaged ones if unset."""
+    encoder: Text = "sentence-transformers/all-MiniLM-L6-v2"
+    """The sentence-embedding model with which `ice`, `ike` and `serac` find a prompt's fact."""
+    revision: Text | None = None
+    """Its branch, tag or commit; the main branch if unset."""
+    demonstrations: Annotated[Natural, Field(le=256)] = 16
+    """The most that `ike` shows."""
+    steps: Annotated[Count, Field(le=1_000_000)] = 300
+    """Of the training of `mend` and `serac`, with 16 records in each."""
+    seed: Natural = 0
+    """The seed of that training, and of the demonstrations."""
+
+
 class GuardSettings(Section):
     enabled: bool = True
     """Stop before a round that takes perplexity too far. Non-finite weights always stop a run."""
@@ -237,7 +254,7 @@ class Settings(Section):
     facts: FactSettings = FactSettings()
     corpus: CorpusSettings = CorpusSettings()
     method: str = "default"
-    """A named choice of `window` and the `rephrase`, `targets` and `solve` settings; see Methods."""
+    """A named choice of `window` and the `rephrase`, `targets` and `solve` settings, or a baseline; see Methods."""
     layers: Annotated[tuple[Natural, ...], Field(min_length=1)] = (2, 3, 4)
     """The blocks to edit, counted from 0. The default follows the model and the method; this is MEMIT's on gpt2."""
     window: Literal["fixed", "dynamic"] = "fixed"
@@ -251,6 +268,7 @@ class Settings(Section):
     targets: TargetSettings = TargetSettings()
     solve: SolveSettings = SolveSettings()
     fusion: FusionSettings = FusionSettings()
+    baseline: BaselineSettings = BaselineSettings()
     guard: GuardSettings = GuardSettings()
     evaluation: EvaluationSettings = EvaluationSettings()
     hardware: HardwareSettings = HardwareSettings()
@@ -258,11 +276,32 @@ class Settings(Section):
     _given: dict[str, Any] | None = PrivateAttr(None)
     """The values that `make_settings` was given, which win over the defaults of the model once it is known."""
 
+    @property
+    def is_baseline(self) -> bool:
+        return self.method in BASELINES
+
+    @property
+    def changes_weights(self) -> bool:
+        return self.method not in PROMPTING_METHODS
+
+    @property
+    def leaves_patch(self) -> bool:
+        return self.changes_weights and self.rounds == "cumulative"
+
+    @property
+    def solved_layers(self) -> tuple[int, ...]:
+        """Those that need key statistics."""
+        return () if self.is_baseline else self.layers
+
+    def refuse_baseline(self, use: str) -> None:
+        if self.is_baseline:
+            raise InputError(f"`{self.method}` is a baseline, which {use} cannot take. Run it with `factwright edit`.")
+
     @field_validator("method")
     @classmethod
     def _known_method(cls, method: str) -> str:
-        if method not in METHODS:
-            raise ValueError(f"should be one of {', '.join(METHODS)}")
+        if method not in (*METHODS, *BASELINES):
+            raise ValueError(f"should be one of {', '.join([*METHODS, *BASELINES])}")
         return method
 
     @field_validator("layers")
@@ -276,6 +315,12 @@ class Settings(Section):
             raise ValueError(
                 "fusion.history_part=tail leaves the edits' subspace unprotected; set fusion.decoupling=none"
             )
+        return self
+
+    @model_validator(mode="after")
+    def _baseline_has_no_solve(self) -> "Settings":
+        if self.is_baseline and (self.solve.restraint != "none" or self.targets.optimiser != "adam"):
+            raise ValueError(f"{self.method} has no search and no solve; unset solve.restraint and targets.optimiser")
         return self
 
     @model_validator(mode="after")
