@@ -3,7 +3,7 @@
 stages:
   default:
     matrix:
-      experiment: [strengths, counterfact]
+      experiment: [strengths, counterfact, zsre, rounds, ablation]
       size: [gpt2]
     cmd: >-
       factwright experiment default-${item.experiment}.yaml --size ${item.size}

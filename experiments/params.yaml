@@ -15,6 +15,7 @@ settings:
   corpus.source: wikipedia
   evaluation.references: attribute_snippets
   guard.enabled: false
+  baseline.records: [counterfact, zsre]
 
 # `counts` says which of an experiment's two sets of fact counts a size takes.
 sizes:

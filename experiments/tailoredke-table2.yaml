@@ -6,6 +6,10 @@ settings: {rounds: independent, round_size: 1}
 rows:
   ROME: {method: rome}
   MEMIT: {method: memit}
+  ICE: {method: ice}
+  IKE: {method: ike}
+  MEND: {method: mend}
+  SERAC: {method: serac}
   TailoredKE: {method: tailoredke}
   Rephrasing alone: {method: tailoredke-rephrase}
   Window alone: {method: tailoredke-window}

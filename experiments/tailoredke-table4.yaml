@@ -6,4 +6,8 @@ rows:
   MEMIT: {method: memit}
   PMET: {method: pmet}
   ROME: {method: rome}
+  ICE: {method: ice}
+  IKE: {method: ike}
+  MEND: {method: mend}
+  SERAC: {method: serac}
   TailoredKE: {method: tailoredke}

@@ -9,6 +9,10 @@ settings: {rounds: independent, round_size: 1, evaluation.generation_facts: 0}
 rows:
   ROME: {method: rome}
   MEMIT: {method: memit}
+  ICE: {method: ice}
+  IKE: {method: ike}
+  MEND: {method: mend}
+  SERAC: {method: serac}
   TailoredKE: {method: tailoredke}
   Rephrasing alone: {method: tailoredke-rephrase}
   Window alone: {method: tailoredke-window}

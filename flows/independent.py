@@ -6,11 +6,11 @@ from pathlib import Path
 
 from prefect import flow
 
-from factwright.editing.rounds import edits_of
+from factwright.editing.edits import edits_of
 from factwright.facts.reading import replacements, standing
 from factwright.facts.record import Fact
 from factwright.flows.baselines import baseline_rounds
-from factwright.flows.comparison import Report, compare, with_rounds, write_comparison
+from factwright.flows.figures import Report, compare, with_rounds, write_figures
 from factwright.flows.outputs import Window, write_facts
 from factwright.flows.preparation import Inputs, Prepared, prepare
 from factwright.flows.timing import timed
@@ -58,7 +58,7 @@ def edit_independently(settings: Settings, inputs: Inputs, out: Path, seconds: d
             settings.evaluation,
         )
     report["set_aside"] = left_out["row"].to_list()
-    write_comparison(out, report, with_rounds(cases, list(map(len, rounds))), seconds)
+    write_figures(out, report, with_rounds(cases, list(map(len, rounds))), seconds)
     return report
 
 

@@ -18,7 +18,7 @@ from factwright.settings.schema import Settings
 from factwright.store import Entry, copy_entries, recording, store_folder
 
 if TYPE_CHECKING:
-    from factwright.flows.comparison import Report
+    from factwright.flows.figures import Report
 
 FACTS = Path("data/facts")
 REPHRASINGS = Path("data/rephrasings.parquet")

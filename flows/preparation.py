@@ -7,7 +7,8 @@ from pathlib import Path
 import polars as pl
 
 from factwright.editing.checks import check_rephrasings
-from factwright.editing.rounds import RoundEditor, edits_of
+from factwright.editing.edits import edits_of
+from factwright.editing.rounds import RoundEditor
 from factwright.facts.record import Edit, Fact
 from factwright.flows.statistics import Statistics
 from factwright.rephrasing.table import read_rephrasings, rephrasings_table

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import torch
 
-from factwright.editing.rounds import shaped_layers
 from factwright.files import file_digest, write_json
 from factwright.flows.preparation import Inputs
 from factwright.runs import RECORD_FILE
@@ -43,7 +42,7 @@ def write_record(out: Path, settings: Settings, inputs: Inputs) -> None:
             "corpus": source_key(settings.corpus.source),
             "text": inputs.statistics.text.key,
             "moments": {layer: entry.key for layer, entry in inputs.statistics.moments.items()},
-            "gradients": {layer: inputs.statistics.gradients[layer].key for layer in shaped_layers(settings)},
+            "gradients": {layer: inputs.statistics.gradients[layer].key for layer in settings.shaped_layers},
             "rephrasings": inputs.rephrasings and file_digest(inputs.rephrasings),
             "questions": questions and source_key(questions),
             "records": [source_key(source) for source in settings.baseline.records or ()],

@@ -8,16 +8,15 @@ from prefect import flow
 
 from factwright.editing.checks import check_facts, check_questions, fit_to_model
 from factwright.editing.patch import PATCH_FILE, Patch
-from factwright.editing.rounds import shaped_layers
 from factwright.errors import InputError
 from factwright.facts.reading import checked_reading
 from factwright.facts.record import Fact
 from factwright.files import check_writable
 from factwright.flows.baselines import edit_by_baseline, train_baseline
-from factwright.flows.comparison import Report
 from factwright.flows.editing import edit_rounds
 from factwright.flows.evaluation import evaluate
 from factwright.flows.facts import load_facts
+from factwright.flows.figures import Report
 from factwright.flows.independent import edit_independently
 from factwright.flows.preparation import Inputs
 from factwright.flows.publishing import STOPPED, drafting, publish, stop_error
@@ -87,7 +86,7 @@ def gather_inputs(settings: Settings, seconds: dict[str, float]) -> Inputs:
     with timed(seconds, "rephrase"):
         rephrasings = rephrase_facts(settings, facts) if settings.rephrase.count else None
     with timed(seconds, "statistics"):
-        statistics = key_statistics(settings, settings.solved_layers, shaped_layers(settings))
+        statistics = key_statistics(settings, settings.solved_layers, settings.shaped_layers)
         # The rounds find these in the store. They are timed here, with all else that is once for a model.
         if settings.is_baseline:
             train_baseline(settings, facts)

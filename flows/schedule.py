@@ -18,7 +18,7 @@ from prefect.settings import get_current_settings
 from prefect.types.entrypoint import EntrypointType
 
 from factwright.errors import InputError
-from factwright.evaluation.losses import lost_facts
+from factwright.evaluation.took import lost_facts
 from factwright.facts.table import SET_ASIDE_FILE
 from factwright.files import write_table
 from factwright.flows.pipeline import RUN

@@ -9,11 +9,10 @@ from tempfile import TemporaryDirectory
 import optuna
 import yaml
 
-from factwright.editing.rounds import shaped_layers
 from factwright.errors import FactwrightError, InputError
 from factwright.facts.reading import checked_reading
 from factwright.files import replacing
-from factwright.flows.comparison import Report
+from factwright.flows.figures import Report
 from factwright.flows.run import checked, whole_run
 from factwright.flows.statistics import key_statistics
 from factwright.progress import progress
@@ -49,7 +48,7 @@ def run_tuning(settings: Settings, trials: int, out: Path) -> list[Tried]:
         model = base_model(start)
         choices = {layers[-1]: layers for layers in _candidates(start.layers, len(model.blocks))[:trials]}
         every = sorted({layer for layers in choices.values() for layer in layers})
-        key_statistics(start, every, every if shaped_layers(start) else ())  # One pass for all the trials.
+        key_statistics(start, every, every if start.shaped_layers else ())  # One pass for all the trials.
 
         def objective(trial: optuna.Trial) -> float:
             layers = choices[trial.suggest_categorical("last_layer", list(choices))]

@@ -13,8 +13,8 @@ from factwright.evaluation.chat import chat_messages, score_chat
 from factwright.evaluation.drift import kl_drift
 from factwright.evaluation.generation import score_generation
 from factwright.evaluation.likelihood import perplexity
+from factwright.evaluation.old_answers import own_answers
 from factwright.evaluation.references import References, reference_files
-from factwright.evaluation.rivals import own_answers
 from factwright.facts.record import Fact
 from factwright.model.chat import chat_frame
 from factwright.model.language_model import LanguageModel, Weights

@@ -67,6 +67,7 @@ def given(tiny_folder, server):
         "facts": {"source": str(SAMPLE), "limit": 6},
         "corpus": {"source": "self", "tokens": 1000, "guard_tokens": 64, "perplexity_tokens": 64},
         "evaluation.references": None,
+        "baseline.records": None,
         "round_size": 3,
     }
 

@@ -9,7 +9,7 @@ import torch
 
 from factwright.editing import rounds
 from factwright.errors import GuardStopError, InputError
-from factwright.evaluation.losses import lost_facts
+from factwright.evaluation.took import lost_facts
 from factwright.export.folder import export_model
 from factwright.report.charts import charts
 from tests.running import run, same_tensors, server  # noqa: F401

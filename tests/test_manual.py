@@ -50,7 +50,7 @@ def test_the_examples_run(run, factwright, tiny_folder, tmp_path, monkeypatch):
     def shrunk(values, *others, **options):
         return make_settings(small | dict(values) | {"facts.limit": 3}, *others, **options)
 
-    for module in ("settings.parsing", "editor", "flows.scoring"):
+    for module in ("settings.parsing", "editor", "flows.rescoring"):
         monkeypatch.setattr(f"factwright.{module}.make_settings", shrunk)
     # A random model learns no answer.
     monkeypatch.setattr("factwright.flows.tuning.merit", lambda report: 1 / report["after"]["perplexity"])

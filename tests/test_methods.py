@@ -4,8 +4,9 @@ from itertools import product
 
 import pytest
 
+from factwright.editing.edits import edits_of
 from factwright.editing.ledger import Ledger
-from factwright.editing.rounds import RoundEditor, edits_of, forgotten_keys
+from factwright.editing.rounds import RoundEditor, forgotten_keys
 from factwright.editing.sentences import sample_prefixes
 from factwright.evaluation.cases import score_cases
 from factwright.facts.layouts import parse_record

@@ -174,3 +174,11 @@ def test_a_long_text_and_a_short_one_get_the_networks_own_logits_and_leave_it_as
         found = logits_at(tiny, TokenTree([tokens.tolist()]).batch(tiny.device), tokens)
         assert not any("forward" in vars(module) for module in tiny.network.modules())
         torch.testing.assert_close(found, tiny.network(tokens[None]).logits[0], atol=1e-4, rtol=1e-4)
+
+
+def test_a_hub_model_without_safetensors_is_refused_and_not_sent_for_conversion(monkeypatch):
+    monkeypatch.delenv("DISABLE_SAFETENSORS_CONVERSION", raising=False)
+    monkeypatch.setattr("transformers.modeling_utils.cached_file", lambda *_, **__: None)
+    monkeypatch.setattr("transformers.modeling_utils.auto_conversion", lambda *_, **__: pytest.fail("converted"))
+    with pytest.raises(InputError, match="safetensors weights"):
+        load("openai-community/gpt2")

@@ -20,7 +20,7 @@ from factwright.evaluation.chat import score_chat
 from factwright.evaluation.drift import kl_drift
 from factwright.evaluation.generation import score_generation
 from factwright.evaluation.likelihood import as_continuations, perplexity
-from factwright.evaluation.rivals import own_answers
+from factwright.evaluation.old_answers import own_answers
 from factwright.facts.questions import Question
 from factwright.facts.table import facts_table
 from factwright.model.sampling import complete

@@ -19,7 +19,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from factwright.editing.patch import Patch
 from factwright.errors import InputError
 from factwright.export.folder import export_model
-from factwright.flows.scoring import run_evaluation
+from factwright.flows.rescoring import run_evaluation
 from factwright.inspection.lens import inspect_fact
 from factwright.inspection.views import draw, table
 from tests import plain_scoring

@@ -4,7 +4,7 @@ from factwright.errors import InputError
 from factwright.settings.hparams import read_hparams
 from factwright.settings.parsing import declared_settings, fit_to_shape, make_settings, parse_assignments, read_settings
 from factwright.settings.presets import Shape
-from factwright.settings.reference import settings_table
+from factwright.settings.table import settings_table
 from tests.tiny import ROOT
 
 

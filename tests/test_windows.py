@@ -3,7 +3,8 @@ from dataclasses import replace
 import pytest
 import torch
 
-from factwright.editing.rounds import RoundEditor, edits_of
+from factwright.editing.edits import edits_of
+from factwright.editing.rounds import RoundEditor
 from factwright.editing.sentences import build_sentences
 from factwright.editing.windows import choose_windows, recall
 from factwright.settings.parsing import make_settings

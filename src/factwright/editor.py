@@ -9,9 +9,10 @@ import torch
 from transformers import PreTrainedModel, PreTrainedTokenizerFast
 
 from factwright.editing.checks import check_facts, check_questions, check_rephrasings, fit_to_model
+from factwright.editing.edits import edits_of
 from factwright.editing.guard import PerplexityWatch, answered, objection, questions_to_keep
 from factwright.editing.ledger import Ledger, Plan
-from factwright.editing.rounds import Round, RoundEditor, edits_of, forgotten_keys, shaped_layers
+from factwright.editing.rounds import Round, RoundEditor, forgotten_keys
 from factwright.editing.sentences import prefixes_for
 from factwright.errors import GuardStopError, InputError
 from factwright.facts import record
@@ -80,7 +81,7 @@ class Editor:
             text = stored_text(builder, model, corpus)
             named = self.settings.solve.names
             self._moments = moments_of(stored_moments(builder, model, text, corpus, self.settings.layers, named))
-            self._gradients = moments_of(stored_gradients(builder, model, text, corpus, shaped_layers(self.settings)))
+            self._gradients = moments_of(stored_gradients(builder, model, text, corpus, self.settings.shaped_layers))
             self._prefixes = prefixes_for(model, self.settings)
             self._watch = PerplexityWatch(model, text_of(text, "guard")) if self.settings.guard.enabled else None
             # Every fact that was ever given, so that their numbers outlive an undo.

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from factwright.model.language_model import LanguageModel
 from factwright.model.passes import logits_at
-from factwright.model.tokens import Continuation
+from factwright.model.tokens import Continuation, answer_rows
 from factwright.model.tree import TokenTree
 
 
@@ -20,9 +20,7 @@ class Answers:
         self.batch = tree.batch(device)
         by_node = {node: owner for path, (_, owner) in zip(tree.paths, forks, strict=True) for node in path}
         self.owners = torch.tensor([by_node[node] for node in range(len(tree))], device=device)
-        nodes = [node for text, path in zip(texts, tree.paths, strict=True) for node in path[-len(text.answer) :]]
-        self._rows, self._reads = torch.tensor(nodes, device=device).unique(return_inverse=True)
-        self._tokens = torch.tensor([token for text in texts for token in text.answer], device=device)
+        self._rows, self._reads, self._tokens = answer_rows(tree, texts, device)
         self._shares = torch.tensor([1 / len(text.answer) for text in texts for _ in text.answer], device=device)
 
     def scores(self) -> Tensor:

@@ -4,8 +4,8 @@ import json
 
 import typer
 
-from factwright.cli.summary import printable
 from factwright.facts.reading import Reading
+from factwright.facts.wording import printable
 
 
 def print_reading(reading: Reading, as_json: bool) -> None:

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 from typer import Argument, Option
 
-from factwright.cli.summary import print_metrics, print_trials, printable
+from factwright.cli.summary import print_metrics, print_trials
 from factwright.errors import InputError
+from factwright.facts.wording import printable
 from factwright.settings.presets import BASELINES, METHODS
 
 if TYPE_CHECKING:
@@ -120,7 +121,7 @@ def evaluate(
     assignments: Assignments = None,
 ) -> None:
     """Score a run or a checkpoint beside its base model."""
-    from factwright.flows.scoring import run_evaluation
+    from factwright.flows.rescoring import run_evaluation
 
     out = out or Path(target if Path(target).is_dir() else ".") / "evaluation"
     print_metrics(run_evaluation(target, _given(assignments, facts, limit, model, corpus), out), out)
@@ -203,7 +204,7 @@ def run_plan(plan: "Plan", out: Path) -> None:
 def list_settings(hparams: Hparams = None) -> None:
     """List every setting with its default, or the settings that another tool's file stands for."""
     from factwright.settings.hparams import read_hparams
-    from factwright.settings.reference import settings_table
+    from factwright.settings.table import settings_table
 
     lines = [f"{key}={value}" for key, value in read_hparams(hparams).items()] if hparams else [settings_table()]
     typer.echo("\n".join(lines))

@@ -5,8 +5,10 @@ from typing import TYPE_CHECKING
 
 import typer
 
+from factwright.facts.wording import printable
+
 if TYPE_CHECKING:
-    from factwright.flows.comparison import Report
+    from factwright.flows.figures import Report
     from factwright.flows.tuning import Tried
 
 _MOST_NAMED, _MOST_ROWS = 10, 100
@@ -16,7 +18,7 @@ def print_metrics(report: "Report", folder: Path) -> None:
     """`folder` holds the report's cases."""
     import polars as pl
 
-    from factwright.evaluation.losses import TOOK
+    from factwright.evaluation.took import TOOK
 
     typer.echo(f"{'':25}{'before':>10}{'after':>10}   95% interval")
     for name, before in report["before"].items():
@@ -56,8 +58,3 @@ def print_trials(trials: "list[Tried]") -> None:
         answers, perplexity = (trial.report["after"][name] or 0 for name in ("answer_accuracy", "perplexity"))
         note = "   the defaults" if trial is trials[0] else ""
         typer.echo(f"{layers!s:20}{strength:10,.0f}{answers:10.1f}{perplexity:12.1f}{trial.merit:8.1f}{note}")
-
-
-def printable(text: str) -> str:
-    """On one line, and with no character that a terminal would obey."""
-    return "".join(each if each.isprintable() or each == "\xa0" else ascii(each)[1:-1] for each in text)

@@ -110,7 +110,7 @@ def list_store() -> None:
 def prune_store(
     days: Annotated[float | None, Option(min=0, help="Keep what was used in the last so many days.")] = None,
     keep: Annotated[list[Path] | None, Option(help="Keep what this run or project needs; may repeat.")] = None,
-    statistics: Annotated[bool, Option("--statistics", help="Prune models' texts and K0 too.")] = False,
+    statistics: Annotated[bool, Option("--statistics", help="Prune models' texts, K0 and training too.")] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Only show what would go.")] = False,
 ) -> None:
     """Remove all but what is to be kept."""

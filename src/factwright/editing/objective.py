@@ -65,7 +65,7 @@ class Objective:
         nodes = torch.tensor(earlier + sites[first] * bool(above))
         memory: Memory = {}
         batch, top = tree.batch(model.device, nodes, record=memory), len(model.blocks) - 1
-        outputs = outputs_at(model, batch, [*above, top], self.start, self._entering(nodes)) | outputs
+        outputs = outputs_at(model, batch, [*above, top], self.start, self._entering(nodes), "attention") | outputs
         sites |= {layer: list(range(len(earlier), len(nodes))) for layer in above}
         past = slice(len(earlier))
         self.past = Past(nodes[past], {layer: (keys[past], values[past]) for layer, (keys, values) in memory.items()})

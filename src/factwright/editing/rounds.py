@@ -1,23 +1,21 @@
 """The one editor. A method is a choice of settings on it."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
-from itertools import count, groupby, repeat
+from itertools import groupby
 from operator import itemgetter
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from factwright.editing.keys import KeyReader
+from factwright.editing.optimisers import search_metric
 from factwright.editing.sentences import build_sentences
-from factwright.editing.steps import search_metric
-from factwright.editing.targets import Targets, search_targets
-from factwright.editing.windows import choose_windows
-from factwright.facts.record import Edit, Fact
+from factwright.editing.targets import Targets, find_targets
+from factwright.facts.record import Edit
 from factwright.model.language_model import LanguageModel, Weights
-from factwright.model.memory import within_memory
+from factwright.model.out_of_memory import within_memory
 from factwright.model.passes import Part
 from factwright.settings.schema import Settings
 from factwright.solvers.drop import Drop
@@ -61,8 +59,7 @@ class RoundEditor:
             moments = {layer: moment.pin_memory() for layer, moment in moments.items()}
         self.solvers = {layer: LayerSolver(moments[layer], settings.solve, settings.fusion) for layer in self.layers}
         self.metrics = {
-            layer: search_metric((gradients or {})[layer], settings.targets.damping)
-            for layer in shaped_layers(settings)
+            layer: search_metric((gradients or {})[layer], settings.targets.damping) for layer in settings.shaped_layers
         }
         self.restraint = Restraint(settings.solve.restraint, settings.solve.rect_share)
         self._tried: tuple[Round, Weights] | None = None
@@ -73,7 +70,7 @@ class RoundEditor:
     def search(self) -> Callable[[Sequence[Edit]], Targets]:
         """The search as it stands now. It holds no key statistics, and so is light enough to send to a worker."""
         weights = self.weights if self.settings.targets.model == "edited" else {}
-        return partial(_find_targets, self.model, weights, self.settings, self.layers, self.prefixes, self.metrics)
+        return partial(find_targets, self.model, weights, self.settings, self.layers, self.prefixes, self.metrics)
 
     def windows(self, targets: Targets) -> Tensor:
         """Each fact's first and last layer, as [facts, 2]."""
@@ -158,41 +155,6 @@ class RoundEditor:
         return self._tried[1]
 
 
-def shaped_layers(settings: Settings) -> Sequence[int]:
-    """The layers whose G the search needs."""
-    if settings.targets.optimiser == "adam":
-        return ()
-    return (
-        settings.layers if settings.window == "dynamic" or settings.targets.shifts == "every" else settings.layers[-1:]
-    )
-
-
-def _find_targets(
-    model: LanguageModel,
-    weights: Weights,
-    settings: Settings,
-    layers: Sequence[int],
-    prefixes: Sequence[str],
-    metrics: Mapping[int, Tensor],
-    edits: Sequence[Edit],
-) -> Targets:
-    """Facts for which the same layers are shifted are searched together."""
-    sentences = build_sentences(model, edits, prefixes, settings.rephrase.count, settings.contexts.chat)
-    with model.using(weights):
-        if settings.window == "fixed":
-            return search_targets(model, sentences, layers, settings.targets, metrics)
-        windows, every = choose_windows(model, edits, layers), settings.targets.shifts == "every"
-        together: dict[tuple[int, int], list[int]] = {}
-        for index, (first, last) in enumerate(windows.tolist()):
-            together.setdefault((layers.index(first if every else last), layers.index(last) + 1), []).append(index)
-        found = []
-        for (start, end), some in together.items():
-            part = search_targets(model, [sentences[n] for n in some], layers[start:end], settings.targets, metrics)
-            found.append(replace(part, states=pad(part.states, (0, 0, start, len(layers) - end))) if every else part)
-    order = torch.tensor([index for some in together.values() for index in some])
-    return replace(Targets.joined(found).select(order.argsort()), windows=windows)
-
-
 def forgotten_keys(forgotten: Sequence[tuple[int, int]], earlier: Callable[[int], Round]) -> dict[int, Tensor]:
     """By layer, the keys of the facts at these (round, place). Only the rounds that hold them are read."""
     found: dict[int, list[Tensor]] = {}
@@ -202,18 +164,3 @@ def forgotten_keys(forgotten: Sequence[tuple[int, int]], earlier: Callable[[int]
             if (chosen := torch.isin(solved.places[layer], places)).any():
                 found.setdefault(layer, []).append(keys[chosen])
     return {layer: torch.cat(parts) for layer, parts in found.items()}
-
-
-def edits_of(facts: Sequence[Fact], rephrasings: Sequence[Sequence[str]], settings: Settings) -> list[Edit]:
-    """What the recipe may know of each fact, and nothing that it does not use."""
-
-    def edit_of(number: int, fact: Fact, prompts: Sequence[str]) -> Edit:
-        apart = f"{number // settings.round_size} " if settings.rounds == "independent" else ""
-        return replace(
-            fact.edit,
-            rephrasings=tuple(prompts),
-            old_answer=fact.old_answer if settings.window == "dynamic" else None,
-            group=apart + fact.edit.subject if settings.targets.subjects == "together" else None,
-        )
-
-    return list(map(edit_of, count(), facts, rephrasings or repeat(())))

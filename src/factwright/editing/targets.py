@@ -1,19 +1,22 @@
 """The target search: for each fact, the state at its subject that makes the model give the answer."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from factwright.editing.objective import Objective
-from factwright.editing.sentences import FactSentences
-from factwright.editing.steps import Adam, Natural, Optimiser
-from factwright.model.language_model import LanguageModel
-from factwright.model.memory import within_memory
+from factwright.editing.optimisers import Adam, Natural, Optimiser
+from factwright.editing.sentences import FactSentences, build_sentences
+from factwright.editing.windows import choose_windows
+from factwright.facts.record import Edit
+from factwright.model.language_model import LanguageModel, Weights
+from factwright.model.out_of_memory import within_memory
 from factwright.model.tree import in_groups
 from factwright.progress import progress
-from factwright.settings.schema import TargetSettings
+from factwright.settings.schema import Settings, TargetSettings
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,32 @@ class Targets:
     @classmethod
     def joined(cls, parts: Sequence["Targets"]) -> "Targets":
         return cls(**{name: torch.cat([part.tensors()[name] for part in parts]) for name in parts[0].tensors()})
+
+
+def find_targets(
+    model: LanguageModel,
+    weights: Weights,
+    settings: Settings,
+    layers: Sequence[int],
+    prefixes: Sequence[str],
+    metrics: Mapping[int, Tensor],
+    edits: Sequence[Edit],
+) -> Targets:
+    """Facts for which the same layers are shifted are searched together."""
+    sentences = build_sentences(model, edits, prefixes, settings.rephrase.count, settings.contexts.chat)
+    with model.using(weights):
+        if settings.window == "fixed":
+            return search_targets(model, sentences, layers, settings.targets, metrics)
+        windows, every = choose_windows(model, edits, layers), settings.targets.shifts == "every"
+        together: dict[tuple[int, int], list[int]] = {}
+        for index, (first, last) in enumerate(windows.tolist()):
+            together.setdefault((layers.index(first if every else last), layers.index(last) + 1), []).append(index)
+        found = []
+        for (start, end), some in together.items():
+            part = search_targets(model, [sentences[n] for n in some], layers[start:end], settings.targets, metrics)
+            found.append(replace(part, states=pad(part.states, (0, 0, start, len(layers) - end))) if every else part)
+    order = torch.tensor([index for some in together.values() for index in some])
+    return replace(Targets.joined(found).select(order.argsort()), windows=windows)
 
 
 @within_memory

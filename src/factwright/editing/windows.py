@@ -8,7 +8,7 @@ from torch import Tensor
 from factwright.editing.sentences import build_sentences
 from factwright.facts.record import Edit
 from factwright.model.language_model import LanguageModel
-from factwright.model.memory import within_memory
+from factwright.model.out_of_memory import within_memory
 from factwright.model.passes import logits_at, outputs_at
 from factwright.model.tokens import encode_answers
 from factwright.model.tree import TokenTree, in_groups

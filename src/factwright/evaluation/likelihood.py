@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import torch
 
 from factwright.model.language_model import LanguageModel
-from factwright.model.memory import within_memory
+from factwright.model.out_of_memory import within_memory
 from factwright.model.passes import logits_at
-from factwright.model.tokens import Continuation
+from factwright.model.tokens import Continuation, answer_rows
 from factwright.model.tree import TokenTree, in_groups, shared_length
 from factwright.progress import progress
 
@@ -49,9 +49,7 @@ def likelihoods(
     with progress(description, sum(new_tokens.values()), "tokens") as bar:
         for group in in_groups(ordered, new_tokens.__getitem__, model.batch_tokens):
             tree = TokenTree([text.inputs for text in group])
-            nodes = [n for text, path in zip(group, tree.paths, strict=True) for n in path[-len(text.answer) :]]
-            rows, reads = torch.tensor(nodes, device=model.device).unique(return_inverse=True)
-            tokens = torch.tensor([token for text in group for token in text.answer], device=model.device)
+            rows, reads, tokens = answer_rows(tree, group, model.device)
             logits = logits_at(model, tree.batch(model.device), rows)
             best, choices = logits.max(-1)
             scores = logits[reads, tokens] - best[reads]

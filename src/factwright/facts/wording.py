@@ -61,3 +61,8 @@ def as_spelled_in(prompt: str, subject: str) -> str:
 def words(text: str) -> tuple[str, ...]:
     """Prompts that differ only in case, spacing or punctuation have the same words."""
     return tuple(re.findall(r"\w+", text.casefold()))
+
+
+def printable(text: str) -> str:
+    """On one line, and with no character that a terminal would obey."""
+    return "".join(each if each.isprintable() or each == "\xa0" else ascii(each)[1:-1] for each in text)

@@ -8,6 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from factwright.errors import InputError
+from factwright.facts.wording import printable
 from factwright.files import check_writable, replacing
 from factwright.inspection.lens import FactView
 
@@ -56,13 +57,8 @@ def draw(view: FactView, path: Path) -> None:
 
 def _title(view: FactView) -> str:
     edit, old = view.fact.edit, view.fact.old_answer
-    return _printable(f"Row {view.fact.row}: {edit.prompt} … {old or '?'} → {edit.target}")
+    return printable(f"Row {view.fact.row}: {edit.prompt} … {old or '?'} → {edit.target}")
 
 
 def _listed(tokens: list[tuple[str, float]]) -> str:
-    return " · ".join(_printable(token.strip(" ") or "␣") for token, _ in tokens)
-
-
-def _printable(text: str) -> str:
-    """Line breaks and terminal codes are spelled out."""
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+    return " · ".join(printable(token.strip(" ") or "␣") for token, _ in tokens)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from factwright.model.language_model import LanguageModel
-from factwright.model.memory import within_memory
+from factwright.model.out_of_memory import within_memory
 from factwright.model.sampling import complete
 from factwright.model.tree import in_groups, shared_length
 from factwright.progress import progress

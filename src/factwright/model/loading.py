@@ -1,9 +1,11 @@
 """Loading a model from the hub or a folder, and refusing one that would be edited wrongly."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 from huggingface_hub import HfApi
 from safetensors import SafetensorError
@@ -86,7 +88,9 @@ def loading(name: str, kind: str = "a causal language model") -> Iterator[None]:
     # Loading maps files into memory in an instant, as a rule, and then its bar is noise.
     previous = set_tqdm_hook(lambda bar, arguments, options: bar(*arguments, **options | {"delay": 1}))
     try:
-        yield
+        # Or transformers would have a public service convert a hub model that lacks safetensors, and load its copy.
+        with patch.dict(os.environ, DISABLE_SAFETENSORS_CONVERSION="1"):
+            yield
     except (OSError, ValueError, SafetensorError) as error:
         raise InputError(
             f"Cannot load the model {name}: {first_line(error)}. Give the hub name or the folder of {kind} "

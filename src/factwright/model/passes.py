@@ -31,23 +31,29 @@ class _Skipped(nn.Module):
 
 
 Part = Literal["attention", "key", "mlp", "block"]
+"""What a block computes, in order. Keys are the inputs of the MLP's output matrix, and the rest are outputs."""
 
 
 def outputs_at(
-    model: LanguageModel, batch: Batch, layers: Sequence[int], start: int = 0, states: Tensor | None = None
+    model: LanguageModel,
+    batch: Batch,
+    layers: Sequence[int],
+    start: int = 0,
+    states: Tensor | None = None,
+    until: Part = "block",
 ) -> dict[int, dict[Part, Tensor]]:
-    """The outputs [tokens, state] of these blocks and of their two parts, and the keys [tokens, key]."""
+    """Each part of these blocks, as [tokens, state] or [tokens, key]. The pass ends at the highest one's `until`."""
     found: dict[int, dict[Part, Tensor]] = {layer: {} for layer in layers}
 
-    def keep(layer: int, part: Part, _module: nn.Module, inputs: Any, output: Any) -> None:
-        if part == "mlp":
-            found[layer]["key"] = inputs[0][0].to(model.device, torch.float32)
-        found[layer][part] = (output[0] if part == "attention" else output).squeeze(0).to(model.device, torch.float32)
-        if part == "block" and layer == max(layers):
+    def keep(layer: int, part: Part, _module: nn.Module, inputs: Any, output: Any = None) -> None:
+        seen = inputs[0] if part == "key" else output[0] if part == "attention" else output
+        found[layer][part] = seen.squeeze(0).to(model.device, torch.float32)
+        if part == until and layer == max(layers):
             raise _Finished
 
     with ExitStack() as hooks, suppress(_Finished):
         for layer in layers:
+            hooks.enter_context(model.mlps[layer].projection.register_forward_pre_hook(partial(keep, layer, "key")))
             for part, module in _parts(model, layer).items():
                 hooks.enter_context(module.register_forward_hook(partial(keep, layer, part)))
         _forward(model, batch, start, states)
@@ -93,18 +99,7 @@ def keys_at(
     model: LanguageModel, batch: Batch, layers: Sequence[int], start: int = 0, states: Tensor | None = None
 ) -> dict[int, Tensor]:
     """The inputs of these layers' MLP output matrices: [tokens, key] each."""
-    found = {}
-
-    def keep(layer: int, _projection: nn.Module, inputs: tuple[Tensor]) -> None:
-        found[layer] = inputs[0][0].to(model.device, torch.float32)
-        if layer == max(layers):
-            raise _Finished
-
-    with ExitStack() as hooks, suppress(_Finished):
-        for layer in layers:
-            hooks.enter_context(model.mlps[layer].projection.register_forward_pre_hook(partial(keep, layer)))
-        _forward(model, batch, start, states)
-    return found
+    return {layer: parts["key"] for layer, parts in outputs_at(model, batch, layers, start, states, "key").items()}
 
 
 def logits_at(model: LanguageModel, batch: Batch, rows: Tensor, start: int = 0, states: Tensor | None = None) -> Tensor:

@@ -11,8 +11,8 @@ from torch import Tensor
 
 from factwright.model.attention import Batch, Memory, StepAttention
 from factwright.model.language_model import LanguageModel
-from factwright.model.memory import within_memory
-from factwright.model.passes import keys_at, logits_at
+from factwright.model.out_of_memory import within_memory
+from factwright.model.passes import logits_at, outputs_at
 from factwright.model.tree import TokenTree
 from factwright.progress import progress
 
@@ -98,7 +98,8 @@ def complete(
 def _remembered(model: LanguageModel, tokens: Sequence[int]) -> Memory:
     memory: Memory = {}
     if tokens:
-        keys_at(model, TokenTree([tokens]).batch(model.device, record=memory), [len(model.blocks) - 1])
+        batch = TokenTree([tokens]).batch(model.device, record=memory)
+        outputs_at(model, batch, [len(model.blocks) - 1], until="attention")
     return memory
 
 

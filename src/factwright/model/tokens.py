@@ -3,8 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import torch
+from torch import Tensor
+
 from factwright.facts.wording import spaced
 from factwright.model.language_model import LanguageModel
+from factwright.model.tree import TokenTree
 
 
 @dataclass(frozen=True, order=True)
@@ -44,3 +48,10 @@ def last_token_positions(model: LanguageModel, spans: Sequence[tuple[str, int]])
 def last_token_position(model: LanguageModel, offsets: Sequence[tuple[int, int]], end: int) -> int:
     """The same for one text, from its tokens' offsets."""
     return len(model.opening) + sum(start < end for start, _ in offsets) - 1
+
+
+def answer_rows(tree: TokenTree, texts: Sequence[Continuation], device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
+    """The distinct nodes that predict the answers; and for each answer token, which of them does, and the token."""
+    nodes = [node for text, path in zip(texts, tree.paths, strict=True) for node in path[-len(text.answer) :]]
+    rows, reads = torch.tensor(nodes, device=device).unique(return_inverse=True)
+    return rows, reads, torch.tensor([token for text in texts for token in text.answer], device=device)

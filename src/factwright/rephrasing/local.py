@@ -7,7 +7,7 @@ from factwright.errors import InputError
 from factwright.model.asking import plain_tokens
 from factwright.model.chat import chat_frame, framed
 from factwright.model.language_model import LanguageModel
-from factwright.model.memory import within_memory
+from factwright.model.out_of_memory import within_memory
 from factwright.model.sampling import complete
 from factwright.model.tree import in_groups, shared_length
 from factwright.rephrasing.request import Messages, Reply, Request

@@ -8,7 +8,7 @@ from typing import Any
 import polars as pl
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from factwright.evaluation.losses import TOOK
+from factwright.evaluation.took import TOOK
 from factwright.files import replacing
 from factwright.report.charts import charts
 

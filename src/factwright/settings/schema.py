@@ -293,6 +293,13 @@ class Settings(Section):
         """Those that need key statistics."""
         return () if self.is_baseline else self.layers
 
+    @property
+    def shaped_layers(self) -> tuple[int, ...]:
+        """Those whose G the search needs."""
+        if self.targets.optimiser == "adam":
+            return ()
+        return self.layers if self.window == "dynamic" or self.targets.shifts == "every" else self.layers[-1:]
+
     def refuse_baseline(self, use: str) -> None:
         if self.is_baseline:
             raise InputError(f"`{self.method}` is a baseline, which {use} cannot take. Run it with `factwright edit`.")

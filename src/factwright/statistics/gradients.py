@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy, normalize
 
 from factwright.model.language_model import LanguageModel
-from factwright.model.memory import within_memory
+from factwright.model.out_of_memory import within_memory
 from factwright.model.passes import logits_at, shifted, states_after
 from factwright.model.tree import TokenTree, in_groups
 from factwright.progress import progress

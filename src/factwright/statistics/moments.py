@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from factwright.model.language_model import LanguageModel
-from factwright.model.memory import within_memory
+from factwright.model.out_of_memory import within_memory
 from factwright.model.passes import keys_at
 from factwright.model.tree import TokenTree, in_groups
 from factwright.progress import progress

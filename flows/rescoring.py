@@ -13,7 +13,7 @@ from factwright.facts.reading import read_facts
 from factwright.facts.record import Fact
 from factwright.facts.table import FACTS_FILE, read_facts_table
 from factwright.flows.baselines import holding
-from factwright.flows.comparison import Report, compare, write_comparison
+from factwright.flows.figures import Report, compare, write_figures
 from factwright.flows.run import checked
 from factwright.flows.timing import timed
 from factwright.model.loading import load_model
@@ -87,7 +87,7 @@ def _score(settings: Settings, edited: ModelState, facts: list[Fact], rephrasing
             report, cases = compare(
                 ModelState.unedited(model), [(edited, len(facts))], facts, rephrasings, text, settings.evaluation
             )
-        write_comparison(out, report, cases, seconds)
+        write_figures(out, report, cases, seconds)
         return report
 
     return score(settings)

@@ -10,8 +10,8 @@ import polars as pl
 from factwright.evaluation.cases import beside_unedited
 from factwright.evaluation.chat import CHAT_SCHEMA, chat_messages
 from factwright.evaluation.generation import GENERATION_SCHEMA
+from factwright.evaluation.old_answers import lacks_old_answer, with_old_answer
 from factwright.evaluation.overlap import without_seen
-from factwright.evaluation.rivals import lacks_old_answer, with_old_answer
 from factwright.evaluation.summary import Intervals, Metrics, evenly, intervals, summarise
 from factwright.facts.record import Fact
 from factwright.facts.table import facts_table
@@ -99,7 +99,7 @@ def compare(
     return report, names.hstack(columns[0]).hstack(columns[1])
 
 
-def write_comparison(out: Path, report: Report, cases: pl.DataFrame, seconds: dict[str, float]) -> None:
+def write_figures(out: Path, report: Report, cases: pl.DataFrame, seconds: dict[str, float]) -> None:
     stages = ("statistics", "rephrase", "edit", "evaluate")
     report["seconds"] = {stage: round(seconds.get(stage, 0.0), 2) for stage in stages}
     write_table(out / CASES_FILE, cases)
