@@ -122,6 +122,12 @@ def test_more_prefixes_extend_fewer(tiny):
     assert len(set(sample_prefixes(tiny, 9, seed=0))) == 9
 
 
+def test_a_prefix_that_only_repeats_itself_is_not_the_first(tiny, monkeypatch):
+    texts = ["The A A A.", "It was a fine day.", "So so so.", "We all went home then."]
+    monkeypatch.setattr("factwright.editing.sentences.sample", lambda *_, **__: tiny.tokenize(texts)["input_ids"])
+    assert sample_prefixes(tiny, 4, seed=0) == [texts[index] for index in (1, 3, 0, 2)]
+
+
 @pytest.mark.parametrize("stacked", [1, 4])
 def test_keys_and_states_follow_the_updates_below_them(any_tiny, stacked):
     facts = build_sentences(any_tiny, AWKWARD, PREFIXES)

@@ -78,6 +78,15 @@ def test_the_comparison_runs_three_methods_on_the_projects_facts(project, serve)
     assert "'comparison/dvc.yaml:compare' didn't change" in project.run("dvc", "repro", "comparison/dvc.yaml")
 
 
+def test_dvc_versions_mends_training_and_refuses_an_editor_with_no_model(project):
+    project.set(method="ice")
+    assert "`ice` changes no weights" in project.run("dvc", "repro", check=False)
+    project.set(method="mend", baseline={"steps": 1})
+    project.reproduce("edit")
+    assert (project.data / "rounds/training/weights.safetensors").exists()
+    assert pl.read_parquet(project.data / "edit/rounds.parquet")["committed"].all()
+
+
 def test_init_overwrites_nothing(tmp_path):
     (tmp_path / "params.yaml").write_text("mine")
     with pytest.raises(InputError, match=r"params\.yaml exists"):

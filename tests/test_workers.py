@@ -17,11 +17,12 @@ from factwright.tasks.caching import stored
 from factwright.tasks.workers import in_turn, together, workers
 from tests.killing import left_behind
 from tests.running import run, server  # noqa: F401
+from tests.test_baselines import given  # noqa: F401
 
 pytest.importorskip("prefect_ray")
 
 
-def test_two_workers_match_one_process_and_outlive_a_kill(run, tmp_path, monkeypatch):
+def test_two_workers_match_one_process_and_outlive_a_kill(run, given, tmp_path, monkeypatch):
     run(out="alone")
     store, died = tmp_path / "shared store", tmp_path / "died"
     monkeypatch.setenv("FACTWRIGHT_CACHE", str(store))
@@ -46,6 +47,7 @@ def test_two_workers_match_one_process_and_outlive_a_kill(run, tmp_path, monkeyp
         assert died.exists()
         assert int((entry.folder / "worker").read_text()) != os.getpid()
         run()
+        assert "cases" not in run(given | {"method": "ike", "facts.limit": 2, "evaluation.retention_facts": 0}, "ike")
         with pytest.raises(InputError, match="as on one machine"):
             list(in_turn("row", [refuse]))
     assert not left_behind(store)

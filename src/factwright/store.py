@@ -30,7 +30,7 @@ REVISIONS = {
     "text": 4,
     "moments": 1,
     "gradients": 2,
-    "prefixes": 1,
+    "prefixes": 2,
     "targets": 3,
     "round": 5,
     "training": 1,

@@ -1,7 +1,6 @@
 """ICE (Cohen et al.) and IKE (Zheng et al.): the model is told the new fact, and then asked."""
 
 from collections.abc import Sequence
-from functools import cache
 from itertools import accumulate, cycle
 
 from torch import Tensor
@@ -31,7 +30,6 @@ def ike(
 ) -> Prompter:
     """`embeddings` are the records'. Those nearest the fact are shown, the nearest last, as many as fit."""
 
-    @cache
     def context(edit: Edit) -> str:
         similarity = embeddings @ encoder.embed([edit.prompt])[0]
         chosen = similarity.topk(min(count, len(similarity))).indices.tolist()
@@ -40,8 +38,12 @@ def ike(
         fitting = sum(total <= CONTEXT_SHARE * model.max_length for total in totals)
         return "".join(reversed(parts[:fitting]))
 
+    def contexts(prompts: Sequence[str]) -> list[str]:
+        found = [edit for edit, _ in nearest(prompts)]
+        return list(map({edit: context(edit) for edit in set(found)}.__getitem__, found))
+
     nearest = finder(encoder, edits)
-    return Prompter(lambda prompts: [context(edit) for edit, _ in nearest(prompts)])
+    return Prompter(contexts)
 
 
 def _told(edit: Edit) -> str:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import islice, zip_longest
 
 from factwright.facts.record import Edit
-from factwright.facts.wording import find_subject, is_question, with_full_stop
+from factwright.facts.wording import find_subject, is_question, with_full_stop, words
 from factwright.model.chat import chat_frame, end_of_turn, framed
 from factwright.model.language_model import LanguageModel
 from factwright.model.sampling import sample
@@ -14,7 +14,7 @@ from factwright.settings.presets import SENTENCES
 from factwright.settings.schema import Settings
 
 _PREFIX_OPENINGS = ("The", "Therefore", "Because", "I", "You")
-_PREFIX_TOKENS = 10
+_PREFIX_TOKENS, _LEAST_WORDS = 10, 5
 # A reply is the hardest to change, and the search must not stop on the strength of the easier sentences.
 _CHAT_WEIGHT = 4
 
@@ -53,12 +53,15 @@ def prefixes_for(model: LanguageModel, settings: Settings) -> list[str]:
 
 
 def sample_prefixes(model: LanguageModel, count: int, seed: int) -> list[str]:
-    """Short sentences from the unedited model. A larger count extends a smaller one."""
+    """Short sentences from the unedited model. A larger count extends the first five."""
     openings = model.tokenize(_PREFIX_OPENINGS)["input_ids"]
     starts = [model.opening + openings[index % len(openings)] for index in range(count)]
     samples = sample(model, starts, len(model.opening) + _PREFIX_TOKENS, seed, top_k=5)
     texts = model.tokenizer.batch_decode(samples, skip_special_tokens=True)
-    return [" ".join(text.split()).rstrip(".,") + "." for text in texts]
+    prefixes = [" ".join(text.split()).rstrip(".,") + "." for text in texts]
+    # `default` reads only the first, and one such as "The A A A." stands for no real text.
+    searched = sorted(prefixes[: SENTENCES - 1], key=lambda prefix: len(set(words(prefix))) < _LEAST_WORDS)
+    return searched + prefixes[SENTENCES - 1 :]
 
 
 def build_sentences(
