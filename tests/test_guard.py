@@ -44,7 +44,7 @@ def test_non_finite_weights_stop_even_an_unguarded_run(run, tmp_path, monkeypatc
 @pytest.fixture
 def spoil(monkeypatch):
     """Throw the target of the fact in row 5 far off."""
-    find, bad = rounds._find_targets, sample_records()[4]["requested_rewrite"]["subject"]
+    find, bad = rounds.find_targets, sample_records()[4]["requested_rewrite"]["subject"]
 
     def spoil(factor):
         def spoiled(*arguments):
@@ -52,7 +52,7 @@ def spoil(monkeypatch):
             scales = torch.tensor([[[factor if edit.subject == bad else 1.0]] for edit in arguments[-1]])
             return replace(targets, states=targets.states * scales)
 
-        monkeypatch.setattr(rounds, "_find_targets", spoiled)
+        monkeypatch.setattr(rounds, "find_targets", spoiled)
 
     return spoil
 

@@ -140,7 +140,7 @@ def test_peft_loads_the_adapter_as_the_exported_model(run, tmp_path, architectur
 
 def test_an_update_that_is_not_of_low_rank_is_no_adapter(run, tmp_path):
     quick = {"round_size": 32, "evaluation.retention_facts": 0}
-    for values, message in (({"method": "rect"}, "RECT trims"), ({"facts.limit": 32}, "each of its 32 facts")):
+    for values, message in (({"method": "rect"}, "RECT trims"), ({"facts.limit": 32}, "with its facts to 32")):
         run(quick | values)
         with pytest.raises(InputError, match=message):
             export_model(tmp_path / "run", tmp_path / "lora", lora=True)

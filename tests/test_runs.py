@@ -42,7 +42,7 @@ def test_a_run_writes_its_files(run, tmp_path):
     record = json.loads((tmp_path / "run/run.json").read_bytes())
     assert record["inputs"]["weights"] == Patch.load(tmp_path / "run/patch.safetensors").header.base_fingerprint
     assert (record["versions"]["torch"], record["recipe"]["round_size"]) == (torch.__version__, 3)
-    assert set(record["seeds"]) == {"corpus.seed", "rephrase.seed", "contexts.seed"}
+    assert set(record["seeds"]) == {"corpus.seed", "rephrase.seed", "contexts.seed", "baseline.seed"}
     files = [*tmp_path.glob("run/[!.]*"), *tmp_path.glob("store/*/*/*")]
     assert len({path.stat().st_mode for path in files}) == 1
     assert cases["round"].to_list() == [1, 1, 1, 2, 2, 2, 3, 3, 3]

@@ -47,7 +47,8 @@ def test_two_workers_match_one_process_and_outlive_a_kill(run, given, tmp_path, 
         assert died.exists()
         assert int((entry.folder / "worker").read_text()) != os.getpid()
         run()
-        assert "cases" not in run(given | {"method": "ike", "facts.limit": 2, "evaluation.retention_facts": 0}, "ike")
+        run(given | {"method": "ike", "facts.limit": 2, "evaluation.retention_facts": 0}, "ike")
+        assert json.loads((tmp_path / "ike/metrics.json").read_bytes())["after"]["locality"] < 100
         with pytest.raises(InputError, match="as on one machine"):
             list(in_turn("row", [refuse]))
     assert not left_behind(store)
