@@ -15,6 +15,18 @@ stages:
     outs:
       - results/default-${item.experiment}-${item.size}
 
+  # The published methods' best strengths differ by model, so each has a file.
+  larger:
+    matrix:
+      size: [gpt2-medium]
+    cmd: factwright experiment default-${item.size}.yaml --size ${item.size} --out results/default-${item.size}
+    always_changed: true
+    deps:
+      - default-${item.size}.yaml
+      - params.yaml
+    outs:
+      - results/default-${item.size}
+
   specedit:
     matrix:
       experiment: [table1, table2, table3, table4, table5, figure1, figure3]

@@ -22,6 +22,9 @@ sizes:
   gpt2:
     counts: small
     settings: {model.name: openai-community/gpt2, corpus.tokens: 100000, evaluation.generation_facts: 50}
+  gpt2-medium:
+    counts: small
+    settings: {model.name: openai-community/gpt2-medium, corpus.tokens: 100000}
   gpt2-xl:
     counts: paper
     settings: {model.name: openai-community/gpt2-xl, targets.schedule: reference, evaluation.generation_facts: 2000}

@@ -1,3 +1,5 @@
+from itertools import product
+
 import polars as pl
 import pytest
 import torch
@@ -9,6 +11,7 @@ from factwright.experiments.spectra import history_spectra
 from factwright.facts.reading import read_facts
 from factwright.flows.experiment import run_experiment
 from factwright.flows.server import prefect_api
+from factwright.settings.parsing import given_values
 from factwright.settings.schema import FusionSettings
 from tests.tiny import ROOT, SAMPLE, sample_records
 
@@ -17,17 +20,17 @@ PARAMS = FOLDER / "params.yaml"
 
 
 def test_every_experiment_has_a_stage_and_a_plan_at_every_size():
-    matrices = {
-        paper: stage["matrix"] for paper, stage in yaml.safe_load((FOLDER / "dvc.yaml").read_text())["stages"].items()
-    }
-    sizes = {f"{paper}-{name}": matrix["size"] for paper, matrix in matrices.items() for name in matrix["experiment"]}
-    assert set(sizes) == {path.stem for path in FOLDER.glob("*.yaml")} - {"dvc", "params"}
-    assert set().union(*sizes.values()) == set(yaml.safe_load(PARAMS.read_text())["sizes"])
-    for name in sizes:
-        for size in sizes[name]:
-            rows = read_plan(FOLDER / f"{name}.yaml", size, PARAMS, {}).rows
-            assert len({row.settings.model_dump_json() for row in rows}) == len(rows)
-            assert {(row.settings.guard.enabled, row.settings.corpus.source) for row in rows} == {(False, "wikipedia")}
+    runs = []
+    for stage in yaml.safe_load((FOLDER / "dvc.yaml").read_text())["stages"].values():
+        for values in product(*stage["matrix"].values()):
+            item = dict(zip(stage["matrix"], values, strict=True))
+            runs.append((stage["cmd"].replace("${item.", "{").format(**item).split()[2], item["size"]))
+    assert {name for name, _ in runs} == {path.name for path in FOLDER.glob("*.yaml")} - {"dvc.yaml", "params.yaml"}
+    assert {size for _, size in runs} == set(yaml.safe_load(PARAMS.read_text())["sizes"])
+    for name, size in runs:
+        rows = read_plan(FOLDER / name, size, PARAMS, {}).rows
+        assert len({repr(sorted(given_values(row.settings).items())) for row in rows}) == len(rows)
+        assert {(row.settings.guard.enabled, row.settings.corpus.source) for row in rows} == {(False, "wikipedia")}
 
 
 def test_the_over_editing_table_reads_200_groups_of_10():
