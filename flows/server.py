@@ -18,6 +18,8 @@ from prefect.settings import get_current_settings, temporary_settings
 
 from factwright.errors import FactwrightError, InputError
 
+_EVENTS_PER_WRITE = 200
+
 
 @contextmanager
 def prefect_api() -> Iterator[None]:
@@ -61,6 +63,10 @@ def loopback_server(password: str, port: int = 0, standing: bool = False) -> Ite
             "server.ui.static_directory": str(get_current_settings().home / "ui"),
             # Automations are a standing server's job, and polling for them takes time from the run.
             "server.services.triggers.enabled": standing,
+            # SQLite refuses a flow's request while events are being written, and the client then sleeps for 2 s or
+            # more. So they are written together, at least every five seconds, and not one by one.
+            "server.services.task_run_recorder.batch_size": _EVENTS_PER_WRITE,
+            "server.services.event_persister.batch_size": _EVENTS_PER_WRITE,
         }
         settings = stack.enter_context(temporary_settings(changes))
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Or each reply waits 40 ms for an ACK.

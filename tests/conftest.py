@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import tempfile
@@ -13,6 +14,7 @@ for _name in ("PREFECT_API_URL", "OPENAI_API_KEY"):
     os.environ.pop(_name, None)
 if _workers := os.environ.get("PYTEST_XDIST_WORKER_COUNT"):  # torch's threads spin when they outnumber the cores.
     os.environ["OMP_NUM_THREADS"] = str(max(os.cpu_count() // int(_workers), 1))
+gc.set_threshold(100_000)  # As the command line does.
 
 import pytest  # noqa: E402
 from hypothesis import settings  # noqa: E402
