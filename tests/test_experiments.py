@@ -29,7 +29,9 @@ def test_every_experiment_has_a_stage_and_a_plan_at_every_size():
     assert {size for _, size in runs} == set(yaml.safe_load(PARAMS.read_text())["sizes"])
     for name, size in runs:
         rows = read_plan(FOLDER / name, size, PARAMS, {}).rows
-        assert len({repr(sorted(given_values(row.settings).items())) for row in rows}) == len(rows)
+        # Unset layers dump as gpt2's do, and follow the method only once the model is known.
+        meanings = {(row.settings.model_dump_json(), "layers" in given_values(row.settings)) for row in rows}
+        assert len(meanings) == len(rows)
         assert {(row.settings.guard.enabled, row.settings.corpus.source) for row in rows} == {(False, "wikipedia")}
 
 

@@ -47,6 +47,7 @@ def test_two_workers_match_one_process_and_outlive_a_kill(run, given, tmp_path, 
         assert died.exists()
         assert int((entry.folder / "worker").read_text()) != os.getpid()
         run()
+        monkeypatch.delattr("factwright.evaluation.cases.likelihoods")  # Only a worker can score now.
         run(given | {"method": "ike", "facts.limit": 2, "evaluation.retention_facts": 0}, "ike")
         assert json.loads((tmp_path / "ike/metrics.json").read_bytes())["after"]["locality"] < 100
         with pytest.raises(InputError, match="as on one machine"):

@@ -40,8 +40,10 @@ def ike(
 
     def contexts(prompts: Sequence[str]) -> list[str]:
         found = [edit for edit, _ in nearest(prompts)]
-        return list(map({edit: context(edit) for edit in set(found)}.__getitem__, found))
+        built.update({edit: context(edit) for edit in set(found) - built.keys()})
+        return [built[edit] for edit in found]
 
+    built: dict[Edit, str] = {}  # A function under `functools.cache` could not be sent to a worker.
     nearest = finder(encoder, edits)
     return Prompter(contexts)
 

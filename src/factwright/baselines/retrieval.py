@@ -51,7 +51,8 @@ def finder(encoder: Encoder, edits: Sequence[Edit]) -> Callable[[Sequence[str]],
         distinct = list(dict.fromkeys(prompts))
         best = [(some @ known.T).max(1) for some in encoder.embed(distinct).split(_BATCH)]
         pairs = ((edits[index], float(cosine)) for part in best for cosine, index in zip(*part, strict=True))
-        return list(map(dict(zip(distinct, pairs, strict=True)).__getitem__, prompts))
+        found = dict(zip(distinct, pairs, strict=True))
+        return [found[prompt] for prompt in prompts]
 
     return nearest
 
