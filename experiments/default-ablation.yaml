@@ -14,5 +14,4 @@ rows:
   One averaged key: {solve.stacked_keys: 1}
   With spectral fusion: {solve.preserve: fusion}
   With windows: {window: dynamic}
-  With rephrasing: {rephrase.count: 5, rephrase.attempts: 1}
   memit-history on the same six layers: {method: memit-history, solve.strength: 1000, layers: [1, 2, 3, 4, 5, 6]}

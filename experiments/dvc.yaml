@@ -3,7 +3,7 @@
 stages:
   default:
     matrix:
-      experiment: [strengths, counterfact, zsre, rounds, ablation]
+      experiment: [strengths, counterfact, zsre, rounds, ablation, rephrasing]
       size: [gpt2]
     cmd: >-
       factwright experiment default-${item.experiment}.yaml --size ${item.size}
@@ -15,17 +15,20 @@ stages:
     outs:
       - results/default-${item.experiment}-${item.size}
 
-  # The published methods' best strengths differ by model, so each has a file.
+  # The published methods' best strengths differ by model, so each has its own files.
   larger:
     matrix:
-      size: [gpt2-medium]
-    cmd: factwright experiment default-${item.size}.yaml --size ${item.size} --out results/default-${item.size}
+      experiment: [default-strengths, default]
+      size: [gpt2-medium, smollm2]
+    cmd: >-
+      factwright experiment ${item.experiment}-${item.size}.yaml --size ${item.size}
+      --out results/${item.experiment}-${item.size}
     always_changed: true
     deps:
-      - default-${item.size}.yaml
+      - ${item.experiment}-${item.size}.yaml
       - params.yaml
     outs:
-      - results/default-${item.size}
+      - results/${item.experiment}-${item.size}
 
   specedit:
     matrix:

@@ -25,6 +25,9 @@ sizes:
   gpt2-medium:
     counts: small
     settings: {model.name: openai-community/gpt2-medium, corpus.tokens: 100000}
+  smollm2:
+    counts: small
+    settings: {model.name: HuggingFaceTB/SmolLM2-360M-Instruct, corpus.tokens: 100000}
   gpt2-xl:
     counts: paper
     settings: {model.name: openai-community/gpt2-xl, targets.schedule: reference, evaluation.generation_facts: 2000}
