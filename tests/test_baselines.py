@@ -134,6 +134,7 @@ def test_training_learns_and_a_stopped_one_goes_on_to_the_same_weights(given, mo
     untrained = Mend(model, [1, 2], 0)
     untrained.begin(records)
     assert mend.loss(records.lessons(99)) < untrained.loss(records.lessons(99))
+    assert mend.up.any()  # It starts at 0, where a kink can leave it without a gradient.
 
     def stopping(self, step):
         steps.append(step)

@@ -105,6 +105,6 @@ class Mend(Learner):
         """The update's factors, as [layers, tokens, state] and [layers, tokens, key]."""
         pairs = (pairs - self.mean) / self.spread
         for down, up, scale, offset in zip(self.down, self.up, self.scales, self.offsets, strict=True):
-            # Unlike relu, clamp has a gradient at 0, where training starts.
-            pairs = pairs + (pairs @ down @ up * scale + offset).clamp_min(0)
+            change = pairs @ down @ up * scale + offset
+            pairs = pairs + change.where(change >= 0, 0)  # relu and clamp have no gradient at 0, where training starts.
         return -self.log_steps.exp() * pairs[..., self.model.key_width :], pairs[..., : self.model.key_width]
