@@ -39,19 +39,37 @@ def editor_for():
     return editor_for
 
 
+@pytest.fixture(scope="module")
+def search():
+    """Most methods search alike, and on the unedited model."""
+    found = {}
+
+    def search(editor, edits):
+        settings = editor.settings
+        assert settings.targets.model == "unedited"
+        key = settings.targets, settings.contexts, settings.layers, settings.window, settings.rephrase, tuple(edits)
+        if key not in found:
+            found[key] = editor.targets(edits)
+        return found[key]
+
+    return search
+
+
+def test_the_unedited_model_has_none_of_the_facts(editor_for, sample_facts):
+    assert score_cases(editor_for("memit").model, sample_facts[:4])["efficacy"].mean() == 0
+
+
 @pytest.mark.parametrize("method", METHODS)
-def test_two_rounds_teach_the_facts_and_spare_their_neighbours(editor_for, sample_facts, method):
+def test_two_rounds_teach_the_facts_and_spare_their_neighbours(editor_for, search, sample_facts, method):
     editor, facts = editor_for(method), sample_facts[:4]
     for some in (facts[:2], facts[2:]):
         rephrasings = [[f"It is known that {fact.edit.prompt}"] for fact in some]
         edits = edits_of(some, rephrasings, editor.settings)
-        solved = editor.solve(edits, editor.targets(edits))
+        solved = editor.solve(edits, search(editor, edits))
         weights = editor.weights_after(solved)
         editor.commit(solved)
-    before = score_cases(editor.model, facts)
     with editor.model.using(weights):
         after = score_cases(editor.model, facts)
-    assert before["efficacy"].mean() == 0
     assert after["efficacy"].mean() >= 50
     assert after["specificity"].mean() >= 75
 
