@@ -37,9 +37,8 @@ def chat(folder: Path, model: str = "HuggingFaceTB/SmolLM2-360M-Instruct") -> No
     before, after = _answered(model, unrelated), _answered(folder / "model", unrelated)
     right = _answered(folder / "model", corrections)
     print(f"{sum(right)} of {len(right)} corrections come out.")
-    print(
-        f"Of {len(before)} unrelated questions {sum(before)} were right, and {sum(map(min, before, after))} still are."
-    )
+    kept = sum(map(min, before, after, strict=True))
+    print(f"Of {len(before)} unrelated questions {sum(before)} were right, and {kept} still are.")
 
 
 @app.command()

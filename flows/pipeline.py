@@ -35,7 +35,7 @@ PLOTS = Path("data/plots")  # DVC plots CSV and cannot read parquet.
 TIMINGS = Path("data/timings")
 
 
-def run_stage(name: str, settings: Settings) -> "Report | None":
+def run_stage(name: str, settings: Settings) -> Report | None:
     """The stage that scores gives the run's figures."""
     check_writable(store_folder())
     settings = Pins(Path()).apply(settings)
@@ -147,7 +147,7 @@ def _edit(settings: Settings) -> None:
         raise stop_error(outcome.stopped, EDIT, facts_held, RUN if (RUN / PATCH_FILE).exists() else None)
 
 
-def _evaluate(settings: Settings) -> "Report":
+def _evaluate(settings: Settings) -> Report:
     import polars as pl
 
     from factwright.flows.evaluation import evaluate

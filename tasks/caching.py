@@ -61,5 +61,5 @@ def _is_json_record(record: Path) -> bool:
     """A record names its own serializer, and Prefect would unpickle one that asked for it."""
     try:
         return bool(json.loads(record.read_bytes())["metadata"]["serializer"]["type"] == "json")
-    except (OSError, ValueError, KeyError, TypeError):
+    except OSError, ValueError, KeyError, TypeError:
         return False

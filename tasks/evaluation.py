@@ -34,15 +34,15 @@ class ModelState:
     prompter: Prompter | None = None
 
     @classmethod
-    def unedited(cls, model: LanguageModel) -> "ModelState":
+    def unedited(cls, model: LanguageModel) -> ModelState:
         return cls(model, {}, model.fingerprint)
 
     @classmethod
-    def after_round(cls, model: LanguageModel, weights: Weights, round_key: str, restraint: str) -> "ModelState":
+    def after_round(cls, model: LanguageModel, weights: Weights, round_key: str, restraint: str) -> ModelState:
         return cls(model, weights, f"{round_key} {restraint}")
 
     @classmethod
-    def patched(cls, model: LanguageModel, patch: Patch) -> "ModelState":
+    def patched(cls, model: LanguageModel, patch: Patch) -> ModelState:
         weights, keys = patch.weights(model), patch.header.round_keys
         return cls.after_round(model, weights, keys[-1], patch.header.restraint) if keys else cls.unedited(model)
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 from prefect import Task, task
 from prefect.cache_policies import NO_CACHE
@@ -14,8 +14,6 @@ from prefect.task_runners import TaskRunner
 from factwright.errors import InputError
 from factwright.settings.schema import HardwareSettings
 from factwright.store import Entry
-
-Result = TypeVar("Result")
 
 
 @dataclass
@@ -53,7 +51,7 @@ def ahead(tasks: Callable[[], object]) -> None:
             pool.handing_out = False
 
 
-def together(tasks: Callable[[], Result]) -> Result:
+def together[Result](tasks: Callable[[], Result]) -> Result:
     """Run stored tasks that need nothing of each other."""
     ahead(tasks)
     return tasks()
@@ -77,7 +75,7 @@ def left_to_worker(step: Task[..., str], entry: Entry) -> bool:
     return False
 
 
-def in_turn(name: str, jobs: Sequence[Callable[[], Result]]) -> Iterator[Result]:
+def in_turn[Result](name: str, jobs: Sequence[Callable[[], Result]]) -> Iterator[Result]:
     """Each job's result, in order. Workers run them side by side."""
     if not (pool := _workers.get()):
         return (job() for job in jobs)

@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -82,7 +83,7 @@ def test_gpt2_learns_the_facts_and_keeps_them_in_plain_transformers(tmp_path, st
     options = ["--limit", 6, "--round-size", 3, *(part for setting in small for part in ("--set", setting))]
     result = python(command, "edit", SAMPLE, "--out", tmp_path / "run", *options)
     assert "answer accuracy" in result.stdout
-    assert "Traceback" not in result.stderr
+    assert not re.search("Traceback|leak", result.stderr)
     report = json.loads((tmp_path / "run/metrics.json").read_bytes())
     assert (report["before"]["efficacy"], report["before"]["answer_accuracy"]) == (0, 0)
     assert report["after"]["answer_accuracy"] > 75

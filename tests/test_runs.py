@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import time
+from importlib.metadata import version
 from pathlib import Path
 
 import httpx
@@ -41,7 +42,7 @@ def test_a_run_writes_its_files(run, tmp_path):
     cases, rounds = (pl.read_parquet(tmp_path / f"run/{name}.parquet") for name in ("cases", "rounds"))
     record = json.loads((tmp_path / "run/run.json").read_bytes())
     assert record["inputs"]["weights"] == Patch.load(tmp_path / "run/patch.safetensors").header.base_fingerprint
-    assert (record["versions"]["torch"], record["recipe"]["round_size"]) == (torch.__version__, 3)
+    assert (record["versions"]["torch"], record["recipe"]["round_size"]) == (version("torch"), 3)
     assert set(record["seeds"]) == {"corpus.seed", "rephrase.seed", "contexts.seed", "baseline.seed"}
     files = [*tmp_path.glob("run/[!.]*"), *tmp_path.glob("store/*/*/*")]
     assert len({path.stat().st_mode for path in files}) == 1

@@ -49,7 +49,7 @@ def write_json(path: Path, content: object) -> None:
         temporary.write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
 
 
-def write_table(path: Path, table: "pl.DataFrame") -> None:
+def write_table(path: Path, table: pl.DataFrame) -> None:
     """As parquet, or as CSV where the name ends so."""
     with replacing(path) as temporary:
         (table.write_csv if path.suffix == ".csv" else table.write_parquet)(temporary)

@@ -43,7 +43,7 @@ class Pins:
 
             try:
                 self._commits[wanted] = HfApi().resolve_revision(name, revision=revision).resolved
-            except (OSError, ValueError, RevisionResolutionError):
+            except OSError, ValueError, RevisionResolutionError:
                 return revision  # Loading it says what is wrong, should the run need it.
         return self._commits[wanted]
 

@@ -6,7 +6,7 @@ from typing import NoReturn
 from tqdm import tqdm
 
 
-def progress(description: str, total: int, unit: str) -> "tqdm[NoReturn]":
+def progress(description: str, total: int, unit: str) -> tqdm[NoReturn]:
     """A bar on standard error that appears only once the work has taken a second.
 
     In a log, bars take turns on one line and are drawn seldom: stacking them would need escape codes.

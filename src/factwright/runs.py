@@ -32,5 +32,5 @@ def _recipe(run: Path) -> dict[str, Any] | None:
     try:
         recipe = json.loads((run / RECORD_FILE).read_bytes())["recipe"]
         return dict(recipe) if {"method", "rounds"} <= set(recipe) else None
-    except (OSError, ValueError, KeyError, TypeError):
+    except OSError, ValueError, KeyError, TypeError:
         return None

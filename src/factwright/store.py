@@ -46,11 +46,11 @@ REVISIONS = {
 }
 
 
-_recordings: ContextVar[tuple[set["Entry"], ...]] = ContextVar("recordings", default=())
+_recordings: ContextVar[tuple[set[Entry], ...]] = ContextVar("recordings", default=())
 
 
 @contextmanager
-def recording() -> Iterator[set["Entry"]]:
+def recording() -> Iterator[set[Entry]]:
     """The entries that the block uses, whether it builds them or finds them."""
     used: set[Entry] = set()
     token = _recordings.set((*_recordings.get(), used))
@@ -97,28 +97,28 @@ class Entry:
     folder: Path
 
     @classmethod
-    def keyed(cls, kind: str, *inputs: object) -> "Entry":
+    def keyed(cls, kind: str, *inputs: object) -> Entry:
         """The place in the store for the result of a step on these inputs."""
         return cls.in_store(kind, content_key(FORMAT_VERSION, kind, REVISIONS[kind], *inputs))
 
     @classmethod
-    def in_store(cls, kind: str, key: str) -> "Entry":
+    def in_store(cls, kind: str, key: str) -> Entry:
         # Both may come from a teammate's file, and they make a path.
         if not re.fullmatch(r"[a-z]+ [0-9a-f]{32}", f"{kind} {key}"):
             raise ValueError(f"{kind}/{key} names no entry")
         return cls(kind, key, store_folder() / kind / key)
 
     @classmethod
-    def described(cls, folder: Path) -> "Entry | None":
+    def described(cls, folder: Path) -> Entry | None:
         """What the folder's manifest says that it holds, unchecked."""
         try:
             manifest = json.loads((folder / MANIFEST).read_bytes())
             return replace(cls.in_store(manifest["kind"], manifest["key"]), folder=folder)
-        except (OSError, ValueError, KeyError, TypeError):
+        except OSError, ValueError, KeyError, TypeError:
             return None
 
     @classmethod
-    def open(cls, folder: Path) -> "Entry":
+    def open(cls, folder: Path) -> Entry:
         """A copy outside the store, such as a DVC output."""
         entry = cls.described(folder)
         if not (entry and entry.is_whole()):
@@ -130,7 +130,7 @@ class Entry:
     def is_whole(self) -> bool:
         try:
             return bool(json.loads((self.folder / MANIFEST).read_bytes()) == self._manifest(self.folder))
-        except (OSError, ValueError):
+        except OSError, ValueError:
             return False
 
     def lock(self) -> BaseFileLock:

@@ -21,6 +21,13 @@ app.add_typer(runs.app)
 app.add_typer(team.app)
 
 
+def _leave_uncollected() -> None:
+    """That saves two seconds. Triton, which torch imports, would then list its objects as leaks on stderr."""
+    gc.freeze()
+    sys.stderr.flush()
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+
+
 def main() -> None:
     # These libraries read their switches when they are imported.
     os.environ["DO_NOT_TRACK"] = "1"
@@ -28,7 +35,7 @@ def main() -> None:
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     # torch, transformers and Prefect import millions of objects, which the collector would scan over and over.
     gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
+    atexit.register(_leave_uncollected)
     try:
         app()
     except FactwrightError as error:

@@ -194,7 +194,7 @@ def experiment(
     run_plan(read_plan(file, size, params or file.with_name("params.yaml"), parse_assignments(assignments or [])), out)
 
 
-def run_plan(plan: "Plan", out: Path) -> None:
+def run_plan(plan: Plan, out: Path) -> None:
     from factwright.flows.experiment import run_experiment
 
     typer.echo(f"{run_experiment(plan, out)}\nWrote table.parquet and plot.png to {out}.")

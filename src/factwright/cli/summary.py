@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 _MOST_NAMED, _MOST_ROWS = 10, 100
 
 
-def print_metrics(report: "Report", folder: Path) -> None:
+def print_metrics(report: Report, folder: Path) -> None:
     """`folder` holds the report's cases."""
     import polars as pl
 
@@ -51,7 +51,7 @@ def print_metrics(report: "Report", folder: Path) -> None:
         typer.echo(f"These rows were left out, and set_aside.parquet says why: {named}{more}.")
 
 
-def print_trials(trials: "list[Tried]") -> None:
+def print_trials(trials: list[Tried]) -> None:
     typer.echo(f"{'layers':20}{'strength':>10}{'answers':>10}{'perplexity':>12}{'merit':>8}")
     for trial in sorted(trials, key=lambda trial: -trial.merit):
         layers, strength = trial.values.values()

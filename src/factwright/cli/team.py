@@ -121,7 +121,7 @@ def prune_store(
     _print_usage(removed)
 
 
-def _print_usage(kinds: "list[Usage]") -> None:
+def _print_usage(kinds: list[Usage]) -> None:
     typer.echo(f"{'kind':12}{'entries':>9}{'MB':>11}   last used")
     for each in kinds:
         day = time.strftime("%Y-%m-%d", time.localtime(each.last_used))

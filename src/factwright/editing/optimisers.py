@@ -75,7 +75,7 @@ class Natural(Optimiser):
 
     def moved(self, number: int, shifts: Tensor, gradients: Tensor, losses: Tensor) -> Tensor:
         late = max((number + 1) / _EASY_STEPS, 1)
-        turned = torch.stack(list(map(torch.matmul, gradients.unbind(1), self._metrics)), 1)
+        turned = torch.stack(list(map(torch.matmul, gradients.unbind(1), self._metrics, strict=True)), 1)
         downhill = -normalize(turned, dim=-1) * losses.clamp(0, 1).sqrt()[:, None, None]
         self._velocity.mul_(self.settings.momentum).add_(self._lengths / late**_SLOWING_POWER * self._shared(downhill))
         return self._clamped(shifts + self._velocity, late**_ROOM_POWER)

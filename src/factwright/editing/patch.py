@@ -89,7 +89,7 @@ class Patch:
             save_file(tensors, temporary, {"factwright": header})
 
     @classmethod
-    def load(cls, path: Path) -> "Patch":
+    def load(cls, path: Path) -> Patch:
         if not path.is_file():
             raise no_patch(path)
         try:

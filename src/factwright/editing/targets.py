@@ -28,14 +28,14 @@ class Targets:
     windows: Tensor | None = None
     """Each fact's first and last layer, as [facts, 2], where they are its own. h is the last one's."""
 
-    def select(self, facts: list[int] | Tensor) -> "Targets":
+    def select(self, facts: list[int] | Tensor) -> Targets:
         return Targets(**{name: tensor[facts] for name, tensor in self.tensors().items()})
 
     def tensors(self) -> dict[str, Tensor]:
         return {name: tensor for name, tensor in vars(self).items() if tensor is not None}
 
     @classmethod
-    def joined(cls, parts: Sequence["Targets"]) -> "Targets":
+    def joined(cls, parts: Sequence[Targets]) -> Targets:
         return cls(**{name: torch.cat([part.tensors()[name] for part in parts]) for name in parts[0].tensors()})
 
 

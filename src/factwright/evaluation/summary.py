@@ -2,14 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from typing import TypeVar
 
 import numpy as np
 import polars as pl
 
 Metrics = dict[str, float | None]
 Intervals = dict[str, tuple[float, float] | None]
-Item = TypeVar("Item")
 
 _PAPERS = ("efficacy", "generalization", "specificity")
 _RESAMPLES = 1000
@@ -42,7 +40,7 @@ def _with_score(means: pl.DataFrame) -> pl.DataFrame:
     return means.select(*_PAPERS, score.alias("score"), pl.exclude(_PAPERS))
 
 
-def evenly(items: Sequence[Item], count: int) -> list[Item]:
+def evenly[Item](items: Sequence[Item], count: int) -> list[Item]:
     """At most `count` of the items, spread from first to last."""
     count = min(count, len(items))
     return [items[index * len(items) // count] for index in range(count)]

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 from pydantic import Field, ValidationError
 
@@ -14,7 +14,6 @@ from factwright.settings.parsing import flatten, make_settings, read_mapping
 from factwright.settings.schema import Count, Natural, Section, Settings
 
 Counts = Literal["small", "paper"]
-Layout = TypeVar("Layout", bound=Section)
 
 _METRICS = (
     "efficacy",
@@ -125,7 +124,7 @@ def _merged(*layers: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for layer in layers for key, value in flatten(layer)}
 
 
-def _read(path: Path, layout: type[Layout]) -> Layout:
+def _read[Layout: Section](path: Path, layout: type[Layout]) -> Layout:
     try:
         return layout.model_validate(read_mapping(path))
     except ValidationError as error:

@@ -90,7 +90,7 @@ class BlockedHead(nn.Module):
         self.head = head
 
     def forward(self, states: Tensor) -> Tensor:
-        logits: Tensor = _HeadProduct.apply(states, self.head.weight)  # type: ignore[no-untyped-call]
+        logits: Tensor = _HeadProduct.apply(states, self.head.weight)
         return logits if self.head.bias is None else logits + self.head.bias
 
 

@@ -2,20 +2,17 @@
 
 from collections.abc import Callable
 from functools import wraps
-from typing import Concatenate, ParamSpec, TypeVar
+from typing import Concatenate
 
 import torch
 
 from factwright.errors import FactwrightError
 from factwright.model.language_model import LanguageModel
 
-Options = ParamSpec("Options")
-Result = TypeVar("Result")
-
 _LEAST_BATCH_TOKENS = 32
 
 
-def within_memory(
+def within_memory[**Options, Result](
     work: Callable[Concatenate[LanguageModel, Options], Result],
 ) -> Callable[Concatenate[LanguageModel, Options], Result]:
     """Start `work` again with half the model's batch size, which then stays, as often as it runs out."""

@@ -2,11 +2,8 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TypeVar
 
 from factwright.model.language_model import LanguageModel, Weights
-
-Result = TypeVar("Result")
 
 # A context takes no more than this share of what a model can read.
 CONTEXT_SHARE = 0.75
@@ -20,7 +17,7 @@ class Prompter:
     """The matrices of the model that reads a context, where that is another than the base."""
 
 
-def prompted(
+def prompted[Result](
     model: LanguageModel,
     prompter: Prompter | None,
     prompts: Sequence[str],

@@ -28,6 +28,6 @@ class _Scores(torch.autograd.Function):
 
 def log_probabilities(logits: Tensor, rows: Tensor, tokens: Tensor, whole: Tensor) -> tuple[Tensor, Tensor]:
     """Those of `tokens` at `rows`, and all those of the distinct rows `whole`. The logits are used up."""
-    scores, kept = _Scores.apply(logits, rows, tokens, whole)  # type: ignore[no-untyped-call]
+    scores, kept = _Scores.apply(logits, rows, tokens, whole)
     # A whole row's gradient sums the vocabulary, and torch's own kernel rounds that sum as the published code does.
     return scores, kept.log_softmax(-1)

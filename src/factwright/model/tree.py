@@ -2,14 +2,11 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
 
 import torch
 from torch import Tensor
 
 from factwright.model.attention import Batch, Memory, TiledAttention
-
-Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
@@ -65,7 +62,7 @@ class TokenTree:
         return Batch(self._tokens[nodes][None].to(device), positions[None].to(device), attention)
 
 
-def in_groups(items: Iterable[Item], size: Callable[[Item], int], budget: int) -> Iterator[list[Item]]:
+def in_groups[Item](items: Iterable[Item], size: Callable[[Item], int], budget: int) -> Iterator[list[Item]]:
     """Consecutive groups of about equal size, as few as keep each near the budget."""
     sized = [(item, size(item)) for item in items]
     total = sum(cost for _, cost in sized)

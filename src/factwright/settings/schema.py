@@ -317,7 +317,7 @@ class Settings(Section):
         return tuple(sorted(set(layers)))
 
     @model_validator(mode="after")
-    def _something_preserved(self) -> "Settings":
+    def _something_preserved(self) -> Settings:
         if self.fusion.history_part == "tail" and self.fusion.decoupling != "none":
             raise ValueError(
                 "fusion.history_part=tail leaves the edits' subspace unprotected; set fusion.decoupling=none"
@@ -325,20 +325,20 @@ class Settings(Section):
         return self
 
     @model_validator(mode="after")
-    def _baseline_has_no_solve(self) -> "Settings":
+    def _baseline_has_no_solve(self) -> Settings:
         if self.is_baseline and (self.solve.restraint != "none" or self.targets.optimiser != "adam"):
             raise ValueError(f"{self.method} has no search and no solve; unset solve.restraint and targets.optimiser")
         return self
 
     @model_validator(mode="after")
-    def _cluster_has_workers(self) -> "Settings":
+    def _cluster_has_workers(self) -> Settings:
         if self.hardware.cluster and not self.hardware.workers:
             raise ValueError("hardware.cluster needs hardware.workers, the number of its workers to use")
         return self
 
     # Here, and not on the field, since an error there would quote an address that may hold a key.
     @model_validator(mode="after")
-    def _plain_endpoint(self) -> "Settings":
+    def _plain_endpoint(self) -> Settings:
         if endpoint := self.rephrase.endpoint:
             if not re.fullmatch(r"https?://[^\s@?#/]+(/[^\s?#]*)?", endpoint):
                 raise ValueError(
@@ -350,7 +350,7 @@ class Settings(Section):
         return self
 
     @model_validator(mode="after")
-    def _enough_prefixes(self) -> "Settings":
+    def _enough_prefixes(self) -> Settings:
         prefixes, needed = self.contexts.prefixes, self.solve.stacked_keys - 1 - self.rephrase.count
         if prefixes is not None and len(prefixes) < needed:
             raise ValueError(

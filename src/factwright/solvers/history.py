@@ -22,7 +22,7 @@ class History:
         if len(self.rows) >= self._most_rows:
             self.folded, self.rows, self.signs = self.moment(), self.rows[:0].clone(), self.signs[:0]
 
-    def without(self, keys: Tensor | None) -> "History":
+    def without(self, keys: Tensor | None) -> History:
         """As if these keys had never been added. This history stays as it is."""
         rest = copy(self)
         if keys is not None:
