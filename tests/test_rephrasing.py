@@ -13,6 +13,7 @@ from factwright.rephrasing.table import read_rephrasings, rephrasings_table, tot
 from factwright.settings.schema import RephraseSettings
 from tests.conftest import load
 from tests.rewording import FRAMES, Scripted
+from tests.tiny import save_tiny
 
 MALI = Edit("Mali is a country in", "Mali", 0, "St. Louis")
 
@@ -118,6 +119,19 @@ def test_a_base_model_is_asked_in_plain_text_and_a_short_one_refused(tiny):
     assert replies[0].input_tokens == len(tiny.tokenize(["The <s> of\n" * 2])["input_ids"][0])
     with pytest.raises(InputError, match=r"Row 7: .* no room for a reply"):
         source.answer([request_for(7, MALI, 5, 0, 0)], print)
+
+
+def test_a_chat_model_reads_the_examples_once_for_all_requests(tmp_path, monkeypatch):
+    model, read = load(save_tiny(tmp_path, chat=True, max_position_embeddings=4096)), []
+
+    def complete(_model, texts, shared, *_options):
+        read.extend(model.tokenizer.decode(text[shared:]) for text in texts)
+        return [[]] * len(texts)
+
+    monkeypatch.setattr("factwright.rephrasing.local.complete", complete)
+    request = request_for(1, MALI, 5, 0, 0)
+    LocalSource(lambda: model, None).answer([request], print)
+    assert read == [f"{request.messages[-1]['content']}<s>\n<s>assistant\n"]
 
 
 def test_a_small_instruct_model_rephrases():

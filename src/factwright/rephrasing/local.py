@@ -38,7 +38,7 @@ def _answer(
     model: LanguageModel, requests: Sequence[Request], keep: Callable[[Request, Reply], None], temperature: float
 ) -> None:
     texts = {request.row: _tokens(model, request.messages) for request in requests}
-    examples = _tokens(model, requests[0].messages[:-1])
+    examples = _tokens(model, [*requests[0].messages[:-1], {"role": "user", "content": ""}])
     shared = min(shared_length(text[:-1], examples) for text in texts.values())
     limits = {}
     for request in requests:
