@@ -46,7 +46,7 @@ stages:
 
   tailoredke:
     matrix:
-      experiment: [halves, table2, table4, table5, table6, figure2]
+      experiment: [halves, table2, table4, table5, table6, portability, figure2]
       size: [gpt2, gpt-j, llama-2]
     cmd: >-
       factwright experiment tailoredke-${item.experiment}.yaml --size ${item.size}

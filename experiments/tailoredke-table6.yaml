@@ -1,10 +1,8 @@
 title: "TailoredKE, Table 6: portability"
-metrics: [one_hop, subject_alias, inverse_relation, efficacy, generalization, answer_accuracy, perplexity]
+metrics: [one_hop, efficacy, generalization, answer_accuracy, perplexity]
 facts:
   counterfact_one_hop: {small: 200, paper: 1031}
   zsre_one_hop: {small: 200, paper: 1037}
-  counterfact_subject_alias: {small: 200, paper: 213}
-  zsre_inverse_relation: {small: 200, paper: 385}
 settings: {rounds: independent, round_size: 1, evaluation.generation_facts: 0}
 rows:
   ROME: {method: rome}

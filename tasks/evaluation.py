@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import astuple, dataclass
+from functools import lru_cache
 from pathlib import Path
 
 import polars as pl
@@ -77,14 +78,20 @@ def old_answers_task(state: ModelState, facts: Sequence[Fact]) -> Entry:
 
 
 def generation_task(state: ModelState, facts: Sequence[Fact], references: str | None) -> Entry:
-    sources = [source_key(str(file)) for file in reference_files(references)] if references else None
+    sources = tuple(source_key(str(file)) for file in reference_files(references)) if references else None
     inputs = sources, [(fact.row, fact.generation_prompts, fact.topic) for fact in facts]
     return measured(
         state,
         "generation",
         inputs,
-        lambda model: score_generation(model, facts, References(references) if references else None, state.prompter),
+        lambda model: score_generation(model, facts, _references(references, sources), state.prompter),
     )
+
+
+@lru_cache(maxsize=1)
+def _references(source: str | None, _content: tuple[str, ...] | None) -> References | None:
+    """The published file is large, and facts that are edited alone each have a task."""
+    return References(source) if source else None
 
 
 def chat_task(state: ModelState, facts: Sequence[Fact]) -> Entry:

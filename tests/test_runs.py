@@ -7,6 +7,7 @@ import shutil
 import time
 from importlib.metadata import version
 from pathlib import Path
+from unittest.mock import Mock
 
 import httpx
 import numpy as np
@@ -19,6 +20,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from factwright.editing.patch import Patch
 from factwright.errors import InputError
+from factwright.evaluation.references import References
 from factwright.export.folder import export_model
 from factwright.flows.rescoring import run_evaluation
 from factwright.inspection.lens import inspect_fact
@@ -266,6 +268,16 @@ def test_an_independent_round_scores_as_a_run_of_its_facts_alone(run, tmp_path, 
     assert not (tmp_path / "apart/patch.safetensors").exists()
     with pytest.raises(InputError, match="holds a patch"):
         run({"rounds": "independent"})
+
+
+def test_reference_texts_are_read_once_until_they_change(run, tmp_path, facts_file, monkeypatch):
+    monkeypatch.setattr("factwright.tasks.evaluation.References", reading := Mock(wraps=References))
+    records, path = [record | {"generation_prompts": ["So"]} for record in sample_records()[:2]], tmp_path / "texts"
+    values = {"facts.source": str(facts_file(records)), "rounds": "independent", "round_size": 1}
+    for times, text in enumerate(("Lima", "Cuzco"), start=1):
+        path.write_text(json.dumps([{"relation_id": "P", "target_id": "Q", "samples": [{"text": text}]}]))
+        assert run(values | {"evaluation": {"generation_facts": 2, "references": str(path)}})["generation"] == 3
+        assert reading.call_count == times
 
 
 def test_inspect_shows_the_window_and_the_models_own_prediction(run, tmp_path, tiny, facts_file):
