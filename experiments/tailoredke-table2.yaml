@@ -8,8 +8,5 @@ rows:
   MEMIT: {method: memit}
   ICE: {method: ice}
   IKE: {method: ike}
-  MEND: {method: mend}
-  SERAC: {method: serac}
   TailoredKE: {method: tailoredke}
-  Rephrasing alone: {method: tailoredke-rephrase}
   Window alone: {method: tailoredke-window}

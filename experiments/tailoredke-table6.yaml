@@ -7,8 +7,6 @@ settings: {rounds: independent, round_size: 1, evaluation.generation_facts: 0}
 rows:
   ROME: {method: rome}
   MEMIT: {method: memit}
-  ICE: {method: ice}
-  IKE: {method: ike}
   MEND: {method: mend}
   SERAC: {method: serac}
   TailoredKE: {method: tailoredke}

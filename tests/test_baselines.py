@@ -122,8 +122,13 @@ def test_serac_answers_with_the_model_that_it_trained_and_only_in_scope(given, m
     prompter = serac.prompter([lesson.edit])
     context, none = prompter.contexts([lesson.edit.prompt, lesson.outside])
     assert (context, none) == (f"{lesson.edit.prompt} {lesson.edit.target}. ", "")
+    (text,) = encode_answers(model, [(context + lesson.inside, lesson.edit.target)])
+    sequel = model.tokenize([f". {lesson.inside}"])["input_ids"][0]
+    tokens = torch.tensor([[*text.prompt, *text.answer, *sequel[:-1]]], device=model.device)
+    before = model.network(tokens).logits[0, -len(sequel) :].log_softmax(-1)
     with model.using(prompter.weights):
-        expected = surprise(model, encode_answers(model, [(context + lesson.inside, lesson.edit.target)]), "")
+        now = model.network(tokens).logits[0, -len(sequel) :].log_softmax(-1)
+        expected = surprise(model, [text], "") + (before.exp() * (before - now)).sum(1).mean().item()
     assert serac._answer_loss([lesson]).item() == pytest.approx(expected, rel=1e-4)
 
 

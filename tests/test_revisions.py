@@ -46,7 +46,7 @@ RECORDED = {
     "prefixes": (2, 143536),
     "targets": (3, 9.7133),
     "round": (5, 0.70724),
-    "training": (1, 25.272),
+    "training": (2, 25.269),
     "update": (1, 0.025303),
     "perplexity": (1, 527.14),
     "answers": (1, 0),

@@ -33,7 +33,7 @@ REVISIONS = {
     "prefixes": 2,
     "targets": 3,
     "round": 5,
-    "training": 1,
+    "training": 2,
     "update": 1,
     "perplexity": 1,
     "answers": 1,

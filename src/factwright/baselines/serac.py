@@ -14,12 +14,13 @@ from factwright.facts.record import Edit
 from factwright.model.language_model import LanguageModel
 from factwright.model.passes import adjusted
 from factwright.model.prompting import Prompter
-from factwright.model.tokens import encode_answers
+from factwright.model.tokens import Continuation, encode_answers
 from factwright.solvers.least_squares import Update
 
 _RANK = 16
 # The classifier's logit is this many times what a cosine has over the threshold.
 _SHARPNESS = 20
+_HELD = 4
 
 
 class Serac(Learner):
@@ -59,13 +60,21 @@ class Serac(Learner):
         return softplus(-logits.diagonal()).mean() + wrong.diagonal(count).mean() + wrong.mean()
 
     def _answer_loss(self, lessons: Sequence[Lesson]) -> Tensor:
+        """In a few lessons more text follows the answer, and is held to the base model, or all text would become it."""
+
         def change(layer: int, keys: Tensor) -> Tensor:
             index = self.layers.index(layer)
             return keys @ self.inputs[index].T @ self.outputs[index]
 
         texts = encode_answers(self.model, [(_context(each.edit) + each.inside, each.edit.target) for each in lessons])
+        sequels = self.model.tokenize([f". {each.inside}" for each in lessons[-_HELD:]])["input_ids"]
+        held = [
+            Continuation(text.prompt + text.answer, tuple(more)) for text, more in zip(texts, sequels, strict=False)
+        ]
+        answers, after = (Answers(self.model, some, [0] * len(some)) for some in (texts, held))
+        before = after.scores()
         with adjusted(self.model, self.layers, change):
-            return Answers(self.model, texts, [0] * len(texts)).surprise() / len(texts)
+            return answers.surprise() / len(texts) + after.drift(before) / len(held)
 
 
 def _context(edit: Edit) -> str:
