@@ -1,4 +1,4 @@
-title: TailoredKE's Table 6 on the two kinds of portability that it leaves out
+title: Portability to a subject's alias and to an inverse relation, each fact alone
 metrics: [subject_alias, inverse_relation, efficacy, generalization, answer_accuracy, perplexity]
 facts:
   counterfact_subject_alias: {small: 200, paper: 213}

@@ -20,6 +20,7 @@ from factwright.solvers.least_squares import Update
 _RANK = 16
 # The classifier's logit is this many times what a cosine has over the threshold.
 _SHARPNESS = 20
+# In so many lessons of a batch, another lesson's prompt follows the answer.
 _HELD = 4
 
 
@@ -68,9 +69,8 @@ class Serac(Learner):
 
         texts = encode_answers(self.model, [(_context(each.edit) + each.inside, each.edit.target) for each in lessons])
         sequels = self.model.tokenize([f". {each.inside}" for each in lessons[-_HELD:]])["input_ids"]
-        held = [
-            Continuation(text.prompt + text.answer, tuple(more)) for text, more in zip(texts, sequels, strict=False)
-        ]
+        pairs = zip(texts[:_HELD], sequels, strict=True)
+        held = [Continuation(text.prompt + text.answer, tuple(more)) for text, more in pairs]
         answers, after = (Answers(self.model, some, [0] * len(some)) for some in (texts, held))
         before = after.scores()
         with adjusted(self.model, self.layers, change):
